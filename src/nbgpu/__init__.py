@@ -1,0 +1,41 @@
+"""GPU diagnostics inside Jupyter and Colab. Start with `%load_ext nbgpu`.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from __future__ import annotations
+
+import importlib
+
+TYPE_CHECKING = False  # importing typing would slow the start of every helper process
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from nbgpu.api import check, load, profile
+    from nbgpu.model.errors import NbgpuError
+
+__version__ = "0.1.0"
+__all__ = ["NbgpuError", "check", "load", "profile"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'nbgpu' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module("nbgpu.api"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    from nbgpu import magics
+
+    magics.load(shell)
+
+
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    from nbgpu import magics
+
+    magics.unload(shell)

@@ -1,0 +1,5 @@
+import sys
+
+from nbgpu.cli import main
+
+sys.exit(main())

@@ -1,0 +1,173 @@
+"""Energy, with its method and an error that covers the sensor's timing. docs/measurement.md explains the method."""
+
+from __future__ import annotations
+
+import math
+import operator
+import statistics
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from nbgpu.analysis import series as stats
+from nbgpu.model.devices import Gpu
+from nbgpu.model.recording import Recording, Series
+from nbgpu.model.records import Counter
+
+_READ_LOSS_S = 0.01
+"""What one read of the counter or of instant power can cost the counter."""
+_POWER_STEP_S = 0.1
+_READING_NOISE = 0.05
+"""How far one power reading may lie from the true draw."""
+_COMPARABLE_S = 5.0
+
+
+@dataclass
+class Energy:
+    joules: float
+    error_j: float
+    method: Literal["counter", "integrated"]
+    integrated_j: float | None = None
+    remark: str | None = None
+
+
+def power_window_s(gpu: Gpu) -> float:
+    """How long the driver averages power over: a second from Ampere on, except on the A100."""
+    return 0.1 if () < gpu.capability <= (8, 0) else 1.0
+
+
+def gpu_energy(recording: Recording, gpu: Gpu) -> Energy | None:
+    """`None` where neither the counter nor the power readings cover the run."""
+    duration, power = recording.duration_s, recording.of_gpu(gpu, "gpu_power")
+    integrated = _integrated(recording, power, gpu) if power and _covers(recording, power) else None
+    readings = recording.counters.get((gpu.host, gpu.key), [])
+    counted = _counted(readings, duration, power if integrated else None, gpu)
+    if not counted or not integrated:
+        return counted or integrated
+    counted.integrated_j = integrated.joules
+    gap = abs(counted.joules - integrated.joules)
+    if duration < _COMPARABLE_S or gap <= counted.error_j + integrated.error_j + 0.05 * integrated.joules:
+        return counted
+    # Another program that polls the counter makes it fall short. Nothing known makes it count too much.
+    chosen = integrated if counted.joules < integrated.joules else counted
+    chosen.error_j = max(chosen.error_j, gap)
+    chosen.remark = (
+        f"The energy counter gave {counted.joules:.0f} J and the power readings {integrated.joules:.0f} J. "
+        f"The {'latter' if chosen is integrated else 'former'} is reported."
+    )
+    return chosen
+
+
+def idle_power(recording: Recording, gpu: Gpu) -> float | None:
+    """The draw at rest, if the GPU was seen at rest: before the run, or for longer than its sensors lag."""
+    util, power = recording.of_gpu(gpu, "gpu_util"), recording.of_gpu(gpu, "gpu_power")
+    opening = recording.counters.get((gpu.host, gpu.key), [])[:1]
+    seen = [reading.power_w for reading in opening if reading.util_pct == 0 and reading.power_w]
+    if util and power:
+        quiet_since, lag, longest = 0.0, power_window_s(gpu) + stats.UTIL_LAG_S, (0.0, 0.0)
+        for t, percent in zip(util.t, util.v, strict=False):
+            if percent:
+                quiet_since = t
+            elif t - quiet_since > longest[1] - longest[0]:
+                longest = quiet_since, t
+        if resting := stats.between(power, longest[0] + lag, longest[1] - stats.UTIL_LAG_S):
+            seen.append(statistics.median(resting))
+    return min(seen, default=None)
+
+
+def host_energy(recording: Recording, host: str) -> tuple[float | None, dict[str, float]]:
+    """The sum of packages and DRAM, and every domain. `core` and `uncore` lie inside a package, `psys` around it."""
+    zones = recording.of_family(host, "", "cpu_energy")
+    domains = {name: series.v[-1] for name, series in zones.items() if _covers(recording, series)}
+    if not any(name.startswith("package") for name in domains):
+        return None, domains
+    parts = {name: joules for name, joules in domains.items() if name.startswith(("package", "dram"))}
+    # Some multi-die CPUs show their socket's one counter under every die.
+    distinct: dict[str, float] = {}
+    for name, joules in parts.items():
+        first = distinct.setdefault(name.partition("-die-")[0], joules)
+        if not math.isclose(first, joules, rel_tol=0.002):
+            distinct[name] = joules
+    return sum(distinct.values()), domains
+
+
+def _covers(recording: Recording, series: Series) -> bool:
+    slack = max(1.0, 2 * recording.header.interval_s, 0.01 * recording.duration_s)
+    return series.t[len(series) - 1] >= recording.duration_s - slack
+
+
+def _integrated(recording: Recording, power: Series, gpu: Gpu) -> Energy:
+    duration, values, spans = recording.duration_s, power.v[:], stats.spans(power)
+    joules = stats.Integral(power).over(0.0, duration)
+    # A change happened somewhere between two readings, and such errors mostly cancel.
+    changes = map(operator.mul, map(operator.sub, values[1:], values), spans[1:])
+    sampling = math.hypot(*changes)
+    # Readings trail the work, so the start of the run shows what came before, and its end is missing.
+    window = power_window_s(gpu)
+    edges = [*stats.between(power, 0, window + 0.2), *stats.between(power, duration - window - 0.2, math.inf)]
+    swing = max(edges) - min(edges) if edges else 0.0
+    if duration < 2 * window:
+        swing = max(swing, (gpu.power_limit_enforced_w or 2 * max(values)) - min(values))
+    lag = swing * min(duration, window / 2 + _POWER_STEP_S / 2)
+    noise = _READING_NOISE * joules / math.sqrt(len(values))
+    return Energy(joules, math.hypot(sampling, lag, noise), "integrated", joules)
+
+
+def _counted(readings: list[Counter], duration: float, power: Series | None, gpu: Gpu) -> Energy | None:
+    inside = [reading for reading in readings if reading.role != "after"]
+    if len(inside) < 2:
+        return None
+    first, final = inside[0], inside[-1]
+    area = stats.Integral(power) if power else None
+    highest = max(stats.peak(power) or 0.0, first.power_w or 0.0, final.power_w or 0.0)
+    joules = error = 0.0
+    # Stretches that the counter misses: a reset, a late start, a run that died.
+    gaps = [(0.0, first.t)] if first.t > 0 else []
+    gaps += [(final.t, duration)] if final.t < duration else []
+    for earlier, later in pairwise(inside):
+        if later.energy_j >= earlier.energy_j:
+            joules += later.energy_j - earlier.energy_j
+        else:
+            gaps.append((earlier.t, later.t))
+    if final.energy_j == first.energy_j or joules > 1e4 * (final.t - first.t + 1):
+        return None
+    for start, end in gaps:
+        if area:
+            joules += area.over(start, end)
+        elif end - start < _POWER_STEP_S and highest:
+            joules += highest * (end - start)
+        else:
+            return None
+        error += highest * min(end - start, power_window_s(gpu) + _POWER_STEP_S)
+    if area and sum(end - start for start, end in gaps) > max(duration / 2, _POWER_STEP_S):
+        return None
+    mean_w = joules / max(final.t - first.t, _POWER_STEP_S)
+    after = readings[-1] if readings[-1].role == "after" and readings[-1].t > final.t else None
+    head, tail = _head(first, mean_w), _tail(first, final, after, duration, mean_w)
+    error += head[1] + tail[1] + _READ_LOSS_S * mean_w * (len(inside) - 2)
+    return Energy(max(0.0, joules - head[0] - tail[0]), error, "counter")
+
+
+def _head(opening: Counter, mean_w: float) -> tuple[float, float]:
+    """What was drawn between the counter's opening step and the start, and the error of that."""
+    gap, watts = max(0.0, -opening.t), opening.power_w or mean_w
+    doubt = _READING_NOISE if opening.util_pct == 0 and opening.power_w else 1.0
+    return gap * watts, doubt * gap * watts + (opening.slack_s + 2 * _READ_LOSS_S) * watts
+
+
+def _tail(opening: Counter, closing: Counter, after: Counter | None, end: float, mean_w: float) -> tuple[float, float]:
+    """What was drawn between the end and the counter's closing step, and the error of that."""
+    gap = max(0.0, closing.t - end)
+    if after and after.energy_j > closing.energy_j:
+        # Polled in the same way, this step also lost the same share to reads.
+        step = after.t - closing.t
+        watts = (after.energy_j - closing.energy_j) / step
+        doubt = watts * (_READING_NOISE + (after.slack_s + closing.slack_s) / step)
+    else:
+        high = closing.power_w or mean_w
+        low = opening.power_w if opening.util_pct == 0 and opening.power_w else 0.0
+        watts = (high + low) / 2
+        doubt = abs(high - low) / 2 + _READING_NOISE * watts + min(1.0, _READ_LOSS_S * closing.reads / 0.1) * watts
+    # A step that came within its slack of the end may have come just before it, at the working draw.
+    edge_w = max(watts, mean_w) if gap < closing.slack_s else watts
+    return gap * watts, gap * doubt + closing.slack_s * edge_w + _READ_LOSS_S * watts

@@ -1,0 +1,69 @@
+"""Statistics of one series. A reading stands for the time since the reading before it."""
+
+from __future__ import annotations
+
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate, chain
+
+from nbgpu.model.recording import Series
+
+UTIL_LAG_S = 0.4
+"""Utilization trails the work by up to two of its 200 ms periods."""
+
+
+def peak(series: Series | None, start: float = 0.0, end: float = float("inf")) -> float | None:
+    return max(between(series, start, end), default=None)
+
+
+def between(series: Series | None, start: float, end: float) -> Sequence[float]:
+    return series.v[bisect_left(series.t, start) : bisect_right(series.t, end)] if series else ()
+
+
+def last(series: Series | None) -> float | None:
+    return series.v[-1] if series else None
+
+
+def spans(series: Series) -> list[float]:
+    times = series.t[: len(series)]
+    return list(map(operator.sub, times, chain([0.0], times)))
+
+
+def mean(series: Series | None, start: float = 0.0, end: float = float("inf")) -> float | None:
+    """Weighted by time, over the part of the span that has readings."""
+    if not series:
+        return None
+    end = min(end, series.t[len(series) - 1])
+    return Integral(series).over(start, end) / (end - start) if end > start else series.v[-1]
+
+
+def share(series: Series | None, holds: Callable[[float], object], start: float = 0.0) -> float | None:
+    """The share of the time after `start` in which the readings satisfy `holds`."""
+    if not series:
+        return None
+    first = bisect_right(series.t, start)
+    weights = spans(series)[first:]
+    matching = sum(weight for weight, value in zip(weights, series.v[first:], strict=False) if holds(value))
+    return matching / sum(weights) if sum(weights) else None
+
+
+class Integral:
+    """The area under a series, between any two times. Beyond the last reading, that reading is held."""
+
+    def __init__(self, series: Series) -> None:
+        self._series = series
+        self._areas = [0.0]
+
+    def until(self, t: float) -> float:
+        times, values = self._series.t, self._series.v
+        done, length = len(self._areas) - 1, len(self._series)
+        if done < length:
+            new = times[done:length]
+            widths = map(operator.sub, new, chain([times[done - 1] if done else 0.0], new))
+            self._areas += accumulate(map(operator.mul, widths, values[done:length]), initial=self._areas.pop())
+        at = min(bisect_left(times, t), length - 1)
+        return self._areas[at + 1] - (times[at] - t) * values[at]
+
+    def over(self, start: float, end: float) -> float:
+        return self.until(end) - self.until(start)

@@ -1,0 +1,179 @@
+"""The figures of a profile. Field names are the keys of `to_dict()`."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from nbgpu.analysis import energy
+from nbgpu.analysis import series as stats
+from nbgpu.model.devices import LOCAL, Gpu
+from nbgpu.model.findings import Unavailable
+from nbgpu.model.recording import Recording
+
+
+@dataclass
+class GpuSummary:
+    host: str
+    index: int
+    cuda_ordinal: int | None
+    uuid: str | None
+    name: str | None
+    util_mean_pct: float | None
+    memory_total_bytes: int | None
+    memory_peak_bytes: int | None
+    own_memory_peak_bytes: int | None
+    power_mean_w: float | None
+    power_peak_w: float | None
+    energy_j: float | None
+    energy_error_j: float | None
+    energy_method: str | None
+    energy_integrated_j: float | None
+    energy_above_idle_j: float | None
+    energy_remark: str | None
+    temperature_peak_c: float | None
+    sm_clock_mean_mhz: float | None
+    other_processes: int | None
+    allocator_peak_bytes: int | None = None
+
+
+@dataclass
+class HostSummary:
+    name: str
+    cpu_mean_cores: float | None
+    cpu_machine_mean_cores: float | None
+    cpu_limit_cores: float | None
+    memory_peak_bytes: int | None
+    own_memory_peak_bytes: int | None
+    memory_limit_bytes: int | None
+    energy_j: float | None
+    energy_by_domain_j: dict[str, float]
+
+
+def settled_from(recording: Recording) -> float:
+    """The first utilization readings describe what came before the run."""
+    return min(stats.UTIL_LAG_S, recording.duration_s / 2)
+
+
+def summarize_gpu(recording: Recording, gpu: Gpu) -> GpuSummary:
+    def peak(metric: str) -> float | None:
+        return stats.peak(recording.of_gpu(gpu, metric))
+
+    duration = recording.duration_s
+    spent, idle_w = energy.gpu_energy(recording, gpu), energy.idle_power(recording, gpu)
+    power = recording.of_gpu(gpu, "gpu_power")
+    return GpuSummary(
+        host=gpu.host,
+        index=gpu.index,
+        cuda_ordinal=gpu.cuda_ordinal,
+        uuid=gpu.uuid,
+        name=gpu.name,
+        util_mean_pct=stats.mean(recording.of_gpu(gpu, "gpu_util"), settled_from(recording)),
+        memory_total_bytes=gpu.memory_total_bytes,
+        memory_peak_bytes=whole(peak("gpu_memory")),
+        own_memory_peak_bytes=whole(peak("gpu_own_memory")),
+        power_mean_w=spent.joules / duration if spent and duration >= 0.1 else stats.mean(power),
+        power_peak_w=stats.peak(power),
+        energy_j=spent.joules if spent else None,
+        energy_error_j=spent.error_j if spent else None,
+        energy_method=spent.method if spent else None,
+        energy_integrated_j=spent.integrated_j if spent else None,
+        energy_above_idle_j=max(0.0, spent.joules - idle_w * duration) if spent and idle_w else None,
+        energy_remark=spent.remark if spent else None,
+        temperature_peak_c=peak("gpu_temperature"),
+        sm_clock_mean_mhz=stats.mean(recording.of_gpu(gpu, "gpu_sm_clock")),
+        other_processes=whole(peak("gpu_other_processes")),
+    )
+
+
+def summarize_host(recording: Recording, name: str) -> HostSummary:
+    system = recording.hosts[name]
+    joules, domains = energy.host_energy(recording, name)
+    return HostSummary(
+        name=name,
+        cpu_mean_cores=stats.mean(recording.of_host(name, "cpu_own")),
+        cpu_machine_mean_cores=stats.mean(recording.of_host(name, "cpu_machine")),
+        cpu_limit_cores=system.cpu_limit_cores,
+        memory_peak_bytes=whole(stats.peak(recording.of_host(name, "ram"))),
+        own_memory_peak_bytes=whole(stats.peak(recording.of_host(name, "ram_own"))),
+        memory_limit_bytes=system.memory_limit_bytes,
+        energy_j=joules,
+        energy_by_domain_j=domains,
+    )
+
+
+class Summary:
+    """Everything that the views and `to_dict()` show, computed once."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.duration_s = recording.duration_s
+        self.devices = recording.gpus
+        self.gpus = [summarize_gpu(recording, gpu) for gpu in self.devices]
+        self.hosts = [summarize_host(recording, name) for name in list(recording.hosts)]
+        self.samples = max(list(recording.ticks.values()), default=0)
+
+    @property
+    def pairs(self) -> list[tuple[Gpu, GpuSummary]]:
+        return list(zip(self.devices, self.gpus, strict=True))
+
+    @property
+    def util_mean_pct(self) -> float | None:
+        known = [gpu.util_mean_pct for gpu in self.gpus if gpu.util_mean_pct is not None]
+        return statistics.fmean(known) if known else None
+
+    @property
+    def fullest(self) -> GpuSummary | None:
+        known = [gpu for gpu in self.gpus if gpu.memory_peak_bytes is not None]
+        return max(known, key=lambda gpu: gpu.memory_peak_bytes or 0, default=None)
+
+    @property
+    def energy_j(self) -> float | None:
+        """Of the GPUs whose energy is known."""
+        return total([gpu.energy_j for gpu in self.gpus])
+
+    @property
+    def energy_error_j(self) -> float | None:
+        return total([gpu.energy_error_j for gpu in self.gpus])
+
+    @property
+    def no_gpu_reason(self) -> str | None:
+        reasons = [devices.absent for devices in list(self.recording.devices.values()) if devices.absent]
+        return reasons[0] if reasons and not self.gpus else None
+
+    @property
+    def unavailable(self) -> list[Unavailable]:
+        entries = list(self.recording.unavailable)
+        for gpu, figures in self.pairs:
+            if figures.energy_j is None:
+                reason = "neither the energy counter nor the power readings cover the run"
+                entries.append(Unavailable("gpu_energy", gpu.label, reason))
+        return entries
+
+    @property
+    def environment(self) -> dict[str, Any]:
+        recording = self.recording
+        host = self.devices[0].host if self.devices else LOCAL
+        system, devices = recording.hosts.get(host), recording.devices.get(host)
+        return {
+            **{key: getattr(system, key, None) for key in ("os", "cpu", "power_source", "python")},
+            "driver": devices.driver.version if devices else None,
+            "driver_cuda": devices.driver.cuda_version if devices else None,
+            "gpus": [gpu.name for gpu in self.devices],
+            "power_limits_w": [gpu.power_limit_enforced_w for gpu in self.devices],
+            "frameworks": dict(recording.software.frameworks),
+            "cuda_libraries": list(recording.software.libraries),
+            "code_hash": recording.header.code_hash,
+            "nbgpu": recording.header.nbgpu_version,
+            "simulated": recording.simulated,
+        }
+
+
+def whole(value: float | None) -> int | None:
+    return None if value is None else int(value)
+
+
+def total(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

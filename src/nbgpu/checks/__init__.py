@@ -1,0 +1,1 @@
+"""Collects facts about the GPU setup, and judges them with pure rules."""

@@ -1,0 +1,72 @@
+"""Decides which GPUs may be probed without putting a running job at risk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nbgpu.model.devices import Gpu, MigInstance
+from nbgpu.model.facts import Facts
+from nbgpu.model.units import GIB, size
+
+_FREE_WHEN_EMPTY = 1.25 * GIB
+"""A context with cuBLAS and cuDNN loaded takes up to about 1 GiB."""
+_FREE_WHEN_OCCUPIED = 2 * GIB
+_BUSY_PCT = 10
+
+
+@dataclass
+class Target:
+    gpu: Gpu
+    part: Gpu | MigInstance
+    """The GPU itself, or one of its MIG instances."""
+    skip: str | None = None
+
+    @property
+    def device(self) -> str:
+        return self.gpu.label if self.part.cuda_ordinal is None else f"cuda:{self.part.cuda_ordinal}"
+
+
+def choose(facts: Facts) -> list[Target]:
+    """Every visible or named device in CUDA's order, with the reason where it must be left alone."""
+    targets = [Target(gpu, part, danger(facts, gpu, part)) for gpu in facts.candidates for part in _visible_parts(gpu)]
+    busy = [target for target in targets if not target.skip and others_compute(facts, target)]
+    if facts.asked_gpus is None and len(busy) < sum(not target.skip for target in targets):
+        for target in busy:
+            target.skip = f"others are computing on it; `--gpus {target.gpu.index}` probes it anyway"
+    targets.sort(key=lambda target: target.part.cuda_ordinal or 0)
+    hidden = [gpu for gpu in facts.gpus if gpu.index in (facts.asked_gpus or []) and not gpu.visible]
+    return targets + [Target(gpu, gpu, "it is not visible to this process") for gpu in hidden]
+
+
+def danger(facts: Facts, gpu: Gpu, part: Gpu | MigInstance) -> str | None:
+    if gpu.fault or not part.uuid:
+        return gpu.fault or f"it cannot be identified ({gpu.missing.get('uuid')})"
+    if gpu.mig_enabled and part is gpu:
+        return "MIG is on and it has no instance"
+    if gpu.compute_mode == "prohibited":
+        return "its compute mode prohibits all work"
+    occupied = part.processes is None or bool(part.processes)
+    if gpu.compute_mode == "exclusive" and (occupied or bool(gpu.util_pct)):
+        return "it is held in exclusive mode"
+    free = part.memory_free_bytes
+    if gpu.shares_ram:
+        free = facts.system.memory_available_bytes
+    if free is None:
+        return f"its free memory is unknown ({gpu.missing.get('memory_free_bytes', 'no reading')})"
+    if free < (_FREE_WHEN_OCCUPIED if occupied else _FREE_WHEN_EMPTY):
+        return f"only {size(free)} of its memory is free"
+    return None
+
+
+def others_compute(facts: Facts, target: Target) -> bool:
+    """A container can hide other processes, and then only the utilization gives them away."""
+    processes = target.part.processes or []
+    ours = target.gpu in facts.used_by_kernel
+    others = [process for process in processes if process.owner != "self"]
+    if ours and len(processes) == 1 and processes[0].owner == "unknown":
+        others = []  # the kernel itself, under its PID on the host
+    return bool(others) or (not ours and (target.gpu.util_pct or 0) >= _BUSY_PCT)
+
+
+def _visible_parts(gpu: Gpu) -> list[Gpu | MigInstance]:
+    return [part for part in gpu.parts[1:] if part.cuda_ordinal is not None] or [gpu]

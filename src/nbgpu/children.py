@@ -1,0 +1,97 @@
+"""Starts nbgpu's helper processes, out of reach of the kernel's interrupts and of the notebook's folder."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+PACKAGE = os.path.dirname(os.path.abspath(__file__))
+
+# `-c` puts the working folder first on the path, where a user's random.py would shadow the real one.
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = [*{first!a}, *filter(None, sys.path), *{last!a}]; from {module} import main; main()"
+)
+
+
+def spawn(
+    module: str, *, first: Sequence[str] = (), env: Mapping[str, str] | None = None, **streams: Any
+) -> subprocess.Popen[bytes]:
+    """Run `module.main()` in a process group of its own. Folders in `first` lead its import path."""
+    last = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
+    code = _BOOTSTRAP.format(first=list(first), last=[os.path.dirname(PACKAGE), *last], module=module)
+    if sys.platform == "win32":
+        streams["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+    else:
+        streams["start_new_session"] = True
+    return subprocess.Popen([sys.executable, "-c", code], cwd=os.path.abspath(os.sep), env=env, bufsize=0, **streams)
+
+
+def kill(process: subprocess.Popen[bytes]) -> None:
+    """End a helper and whatever it started. One that is stuck inside the driver is not waited for."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        if sys.platform == "win32":
+            process.kill()
+        elif process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait(1)
+
+
+@dataclass
+class Outcome:
+    answers: list[Any]
+    exit_code: int | None
+    """`None` if the helper was still running at its deadline."""
+    stderr: str
+
+    @property
+    def ending(self) -> str:
+        if self.exit_code is None:
+            return "did not finish in time"
+        if self.exit_code < 0:
+            return f"was killed by signal {-self.exit_code} ({signal.strsignal(-self.exit_code)})"
+        return f"exited with status {self.exit_code}"
+
+
+def ask(
+    module: str, question: object, deadline_s: float, *, first: Sequence[str] = (), env: Mapping[str, str] | None = None
+) -> Outcome:
+    """Run a helper once. Whatever it answered before a crash or the deadline is kept."""
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        given.write(json.dumps(question).encode())
+        given.seek(0)
+        process = spawn(module, first=first, env=env, stdin=given, stdout=out, stderr=err)
+        try:
+            exit_code = process.wait(deadline_s)
+        except subprocess.TimeoutExpired:
+            exit_code = None
+        finally:
+            kill(process)
+        out.seek(0)
+        err.seek(max(0, err.seek(0, os.SEEK_END) - 16_000))
+        answers = [json.loads(line[1:]) for line in out if line.startswith(MARK) and line.endswith(b"\n")]
+        return Outcome(answers, exit_code, err.read().decode(errors="replace"))
+
+
+MARK = b"\x1e"
+"""Starts each answer, to tell it from whatever a sitecustomize printed before the helper took over its output."""
+
+
+class Answers:
+    """A helper's side of the exchange. From here on, what libraries print goes to stderr."""
+
+    def __init__(self) -> None:
+        self._out = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self._out.write(b"\n")
+
+    def send(self, answer: object) -> None:
+        self._out.write(MARK + json.dumps(answer, separators=(",", ":")).encode() + b"\n")
+        self._out.flush()

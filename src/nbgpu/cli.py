@@ -1,0 +1,149 @@
+"""The `nbgpu` command."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+
+import nbgpu
+from nbgpu import api, options, profiles, reports, saving
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.facts import Facts
+from nbgpu.views import text
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    given = _parser().parse_args(arguments)
+    try:
+        status: int = given.action(given)
+        sys.stdout.flush()
+    except NbgpuError as error:
+        print(f"nbgpu: {text.printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `nbgpu report | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("nbgpu", description="Does my GPU work, and what held this job back?")
+    parser.add_argument("--version", action="version", version=f"nbgpu {nbgpu.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: object, about: str, *, with_json: bool = True) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        added.set_defaults(action=action)
+        if with_json:
+            added.add_argument("--json", action="store_true", help="print JSON")
+        return added
+
+    check = command("check", _check, "check that the GPU works; exits 0 if it does and 1 if not")
+    options.add_check_options(check)
+    run = command("run", _run, "profile a command; exits as the command did", with_json=False)
+    run.add_argument("--name", help="a name to find the run by")
+    options.add_profile_options(run)
+    run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND ...")
+    report = command("report", _report, "show a run")
+    report.add_argument("run", nargs="?", metavar="RUN", help="a file, an id or a name (default: the latest run)")
+    options.add_save_option(report)
+    return parser
+
+
+def _check(given: argparse.Namespace) -> int:
+    target = given.save and saving.destination(given.save, reports.SUFFIXES)
+    try:
+        report = reports.run_check(given.frameworks, given.gpus, _show_progress)
+    finally:
+        _rewrite_line("")
+    print(json.dumps(report.to_dict(), indent=2) if given.json else text.render(report._card(given.all)))
+    if target:
+        report.save(target)
+    return 0 if report.ok else 1
+
+
+def _show_progress(facts: Facts, doing: str) -> None:
+    _rewrite_line(f"{doing}...")
+
+
+def _rewrite_line(line: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r{line:60}\r", end="", file=sys.stderr, flush=True)
+
+
+def _run(given: argparse.Namespace) -> int:
+    command = given.command[1:] if given.command[:1] == ["--"] else given.command
+    if not command:
+        raise NbgpuError("Give the command to profile, as in: nbgpu run -- python train.py")
+    target = given.save and saving.destination(given.save, profiles.SUFFIXES)
+    profile = profiles.prepare(
+        given.name,
+        subject="command",
+        gpus=given.gpus,
+        interval=given.interval,
+        tags=dict(given.tag),
+        code=shlex.join(command),
+    ).__enter__()
+    try:
+        code = _wait_for(command)
+    except OSError as error:
+        profile._discard()
+        print(f"nbgpu: Cannot run {command[0]}: {error.strerror}.", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126
+    code = 128 - code if code < 0 else code
+    if code in (0, 128 + signal.SIGINT):
+        profile._finish("interrupted" if code else "ok", None)
+    else:
+        profile._finish("error", f"exit status {code}")
+    print(profile, file=sys.stderr)  # stdout is the command's
+    try:
+        if target:
+            profile.save(target)
+    except NbgpuError as error:
+        print(f"nbgpu: {error}", file=sys.stderr)
+    return code
+
+
+def _wait_for(command: list[str]) -> int:
+    """A terminal's Ctrl-C reaches the command by itself. A signal that only nbgpu got is passed on."""
+    with subprocess.Popen(command, close_fds=False) as process:
+
+        def pass_on(number: int, frame: object) -> None:
+            if number != signal.SIGINT or not _in_foreground():
+                process.send_signal(number)
+
+        before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
+        code = process.wait()
+    for number, handler in before.items():
+        signal.signal(number, handler)
+    return code
+
+
+def _in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    try:
+        with open(os.ctermid(), "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _report(given: argparse.Namespace) -> int:
+    found = api.load(given.run)
+    if given.save:
+        found.save(given.save)
+    print(json.dumps(found.to_dict(), indent=2) if given.json else found)
+    return 0

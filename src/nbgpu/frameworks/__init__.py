@@ -1,0 +1,34 @@
+"""One module per framework. None of them imports its framework."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from nbgpu.frameworks.base import Framework
+from nbgpu.frameworks.cupy import CuPy
+from nbgpu.frameworks.jax import Jax
+from nbgpu.frameworks.onnxruntime import OnnxRuntime
+from nbgpu.frameworks.tensorflow import TensorFlow
+from nbgpu.frameworks.torch import Torch
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.units import listing
+
+FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (Torch(), TensorFlow(), Jax(), CuPy(), OnnxRuntime())}
+
+
+def imported() -> list[Framework]:
+    return [framework for framework in FRAMEWORKS.values() if framework.version is not None]
+
+
+def named(names: Iterable[str]) -> list[Framework]:
+    known = {alias: each for each in FRAMEWORKS.values() for alias in (each.name, *each.aliases)}
+    chosen = []
+    for name in names:
+        if not isinstance(name, str) or name.lower() not in known:
+            raise NbgpuError(f"{name!r} is not a framework that nbgpu knows. It knows {listing(FRAMEWORKS)}.")
+        chosen.append(known[name.lower()])
+    return list(dict.fromkeys(chosen))
+
+
+def title(name: str) -> str:
+    return FRAMEWORKS[name].title if name in FRAMEWORKS else name

@@ -1,0 +1,87 @@
+"""Looks at the CUDA libraries of the current process, without loading or initialising any."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+import uuid
+
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_NAMES = "cuda|cudart|cudnn|cublas|cublasLt|cusparse|cusolver|cufft|curand|nccl|nvrtc|nvJitLink"
+_PATTERN = re.compile(rf"(?:lib({_NAMES})(?:-[0-9a-f]+)?\.so[.0-9]*|({_NAMES})64_[_0-9]+\.dll)$")
+_NOT_READY = 600
+
+
+def mapped_libraries() -> dict[str, str]:
+    """The path of each CUDA library in this process, by names such as `libcudnn`."""
+    paths: list[str] = []
+    if sys.platform == "win32":
+        import psutil
+
+        paths = [region.path for region in psutil.Process().memory_maps()]
+    elif os.path.exists("/proc/self/maps"):
+        with open("/proc/self/maps", errors="replace") as maps:
+            paths = [line[line.find("/") : -1].removesuffix(" (deleted)") for line in maps if "/lib" in line]
+    matches = ((_PATTERN.match(os.path.basename(path)), path) for path in dict.fromkeys(paths))
+    return {"lib" + (match[1] or match[2]): path for match, path in matches if match}
+
+
+def loaded_driver() -> ctypes.CDLL | None:
+    """The driver library, if something in this process has already loaded it."""
+    if sys.platform == "win32":
+        lookup = ctypes.WinDLL("kernel32").GetModuleHandleW
+        lookup.restype = ctypes.c_void_p
+        return ctypes.CDLL(LIBRARY) if lookup(LIBRARY) else None
+    try:
+        return ctypes.CDLL(LIBRARY, mode=os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
+def device_uuids(cuda: ctypes.CDLL) -> list[str] | None:
+    """The devices in CUDA's order, or `None` if CUDA is not initialised."""
+    number = ctypes.c_int()
+    if cuda.cuDeviceGetCount(ctypes.byref(number)):
+        return None
+    read = getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid  # only v2 tells MIG instances apart
+    found = []
+    for ordinal in range(number.value):
+        raw = ctypes.create_string_buffer(16)
+        read(raw, ordinal)
+        found.append(f"GPU-{uuid.UUID(bytes=raw.raw)}")
+    return found
+
+
+def devices_in_use() -> dict[int, str]:
+    """The UUID of each device on which this process has a context, by CUDA ordinal."""
+    cuda = loaded_driver()
+    if cuda is None:
+        return {}
+    used = {}
+    for ordinal, key in enumerate(device_uuids(cuda) or []):
+        flags, active = ctypes.c_uint(), ctypes.c_int()
+        if not cuda.cuDevicePrimaryCtxGetState(ordinal, ctypes.byref(flags), ctypes.byref(active)) and active.value:
+            used[ordinal] = key
+    return used
+
+
+def sticky_error(ordinal: int) -> str | None:
+    """The error that has ruined this process's existing context on a device. Call it on a thread of its own."""
+    cuda, context = loaded_driver(), ctypes.c_void_p()
+    if cuda is None or ordinal not in devices_in_use():
+        return None
+    code = cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal)
+    if not code:
+        code = cuda.cuCtxSetCurrent(context) or cuda.cuStreamQuery(None)
+        cuda.cuCtxSetCurrent(None)
+        cuda.cuDevicePrimaryCtxRelease_v2(ordinal)
+    # From 900 on, the codes are about a graph capture that is under way, not about the context.
+    return error_name(cuda, code) if code and code != _NOT_READY and not 900 <= code < 999 else None
+
+
+def error_name(cuda: ctypes.CDLL, code: int) -> str:
+    name = ctypes.c_char_p()
+    cuda.cuGetErrorName(code, ctypes.byref(name))
+    return f"{(name.value or b'CUDA error').decode(errors='replace')} ({code})"

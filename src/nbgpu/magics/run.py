@@ -1,0 +1,102 @@
+"""One profiled cell, from its options to its card. No failure in here reaches the cell."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from IPython.core.error import UsageError
+
+from nbgpu import profiles, saving
+from nbgpu.magics import parsing
+from nbgpu.model.errors import NbgpuError, first_line
+from nbgpu.views import live
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+
+@contextlib.contextmanager
+def harmless(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except NbgpuError as error:
+        print(f"nbgpu: {error}", file=sys.stderr)
+    except Exception as error:
+        print(f"nbgpu could not {doing}: {first_line(error)}", file=sys.stderr)
+
+
+class CellRun:
+    def __init__(self, shell: InteractiveShell) -> None:
+        self._shell, self._pid = shell, os.getpid()
+        self._profile: profiles.Profile | None = None
+        self._view: live.LiveView | None = None
+        self._output: str | None = None
+        self._save_to: Path | None = None
+
+    @classmethod
+    def start(cls, shell: InteractiveShell, line: str, body: str) -> CellRun:
+        """Raises UsageError for a bad option, and KeyboardInterrupt. Then the cell must not run."""
+        run, given = cls(shell), parsing.PROFILE.parse(line)
+        try:
+            with parsing.usage_errors():
+                run._save_to = saving.destination(given.save, profiles.SUFFIXES) if given.save else None
+                profile = run._profile = profiles.prepare(
+                    given.name,
+                    subject="cell",
+                    gpus=given.gpus,
+                    interval=given.interval,
+                    tags=dict(given.tag),
+                    code=body,
+                )
+                with harmless("show the live view"):
+                    if (mode := live.choose(given.live)) != "off":
+                        run._view = live.LiveView(profile._recording, mode)
+                profile.__enter__()
+        except BaseException as error:
+            run._abandon()
+            if isinstance(error, (UsageError, KeyboardInterrupt)):
+                raise
+            print(f"nbgpu could not start, so this cell is not profiled: {first_line(error)}", file=sys.stderr)
+        else:
+            run._output = given.output
+            run._bind()
+        return run
+
+    def finish(self, error: BaseException | None) -> bool:
+        """End the profile and show it. Tells whether the user interrupted that."""
+        profile, interrupted = self._profile, False
+        if profile is None or os.getpid() != self._pid:
+            return False
+        steps = {
+            "finish this profile": lambda: profile.__exit__(None, error, None),
+            "close the live view": self._close_view,
+            "bind this profile": self._bind,
+            "save this profile": lambda: profile.save(self._save_to) if self._save_to else None,
+            "show this profile": profile._ipython_display_,
+        }
+        for doing, step in steps.items():
+            try:
+                with harmless(doing):
+                    step()
+            except KeyboardInterrupt:
+                interrupted = True
+        return interrupted
+
+    def _bind(self) -> None:
+        if self._output:
+            self._shell.user_ns[self._output] = self._profile
+
+    def _close_view(self) -> None:
+        if self._view:
+            self._view.close()
+
+    def _abandon(self) -> None:
+        profile, self._profile = self._profile, None
+        if profile:
+            profile._discard()
+        self._close_view()

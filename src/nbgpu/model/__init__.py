@@ -1,0 +1,1 @@
+"""Plain data and the file formats. Imports nothing else of nbgpu."""

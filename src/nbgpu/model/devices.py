@@ -1,0 +1,164 @@
+"""Descriptions of the driver, the GPUs and the machine. `None` is unknown, and `missing` says why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+LOCAL = "local"
+
+
+@dataclass
+class Driver:
+    version: str | None = None
+    cuda_version: str | None = None
+    """The newest CUDA that the driver runs. It says nothing about any toolkit or wheel."""
+    error: str | None = None
+    error_code: int | None = None
+    hung: bool = False
+    simulated: bool = False
+
+
+@dataclass
+class CudaDriver:
+    """What libcuda answered in a fresh process."""
+
+    loaded: bool = False
+    path: str | None = None
+    cuda_version: str | None = None
+    uuids: list[str] | None = None
+    """The visible devices in CUDA's order; `None` unless initialisation succeeded."""
+    copied: bool = False
+    """Whether bytes went to the device and came back."""
+    error: str | None = None
+    error_code: int | None = None
+    hung: bool = False
+
+
+@dataclass
+class GpuProcess:
+    pid: int
+    memory_bytes: int | None = None
+    owner: str = "unknown"
+    """`self` (the kernel or a child of it), `user` (the same account), `other`, or `unknown` (no such local PID)."""
+    name: str | None = None
+    """The program's name, for the user's own processes only."""
+    is_kernel: bool = False
+
+    @property
+    def description(self) -> str:
+        if self.owner == "self":
+            what = "this kernel or its worker"
+        elif self.owner == "user":
+            what = "another Jupyter kernel" if self.is_kernel else self.name or "a process of yours"
+        else:
+            what = "another user's process" if self.owner == "other" else "a process outside this container"
+        return f"{what} (PID {self.pid})"
+
+
+@dataclass
+class MigInstance:
+    uuid: str
+    name: str | None = None
+    memory_total_bytes: int | None = None
+    memory_free_bytes: int | None = None
+    processes: list[GpuProcess] | None = None
+    cuda_ordinal: int | None = None
+
+
+@dataclass
+class Gpu:
+    index: int
+    host: str = LOCAL
+    uuid: str | None = None
+    name: str | None = None
+    visible: bool = False
+    cuda_ordinal: int | None = None
+    pci_address: str | None = None
+    compute_capability: str | None = None
+    memory_total_bytes: int | None = None
+    memory_used_bytes: int | None = None
+    memory_free_bytes: int | None = None
+    shares_ram: bool = False
+    """It has no memory of its own, as on Jetson and GB10."""
+    util_pct: float | None = None
+    temperature_c: float | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    power_limit_enforced_w: float | None = None
+    power_limit_default_w: float | None = None
+    power_limit_range_w: list[float] | None = None
+    power_source: str | None = None
+    sm_clock_mhz: int | None = None
+    sm_clock_max_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    memory_clock_max_mhz: int | None = None
+    clock_events: list[str] | None = None
+    fans_pct: list[int] | None = None
+    pcie_generation: int | None = None
+    pcie_generation_max: int | None = None
+    pcie_width: int | None = None
+    pcie_width_max: int | None = None
+    compute_mode: str | None = None
+    mig_enabled: bool | None = None
+    mig_instances: list[MigInstance] | None = None
+    ecc_enabled: bool | None = None
+    ecc_corrected_errors: int | None = None
+    ecc_uncorrected_errors: int | None = None
+    row_remapping: str | None = None
+    processes: list[GpuProcess] | None = None
+    error_code: int | None = None
+    """NVML's code where the whole device is out of reach."""
+    fault: str | None = None
+    missing: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        """The UUID, or a stand-in for a device too broken to tell it."""
+        return self.uuid or f"index-{self.index}"
+
+    @property
+    def label(self) -> str:
+        host = "" if self.host == LOCAL else f"{self.host} "
+        ordinal = "" if self.cuda_ordinal in (None, self.index) else f" (cuda:{self.cuda_ordinal})"
+        return f"{host}GPU {self.index}{ordinal}"
+
+    @property
+    def parts(self) -> list[Gpu | MigInstance]:
+        return [self, *(self.mig_instances or [])]
+
+    @property
+    def all_processes(self) -> list[GpuProcess]:
+        """A container may list a MIG instance's processes but not the whole GPU's."""
+        return list({process.pid: process for part in self.parts for process in part.processes or []}.values())
+
+    @property
+    def capability(self) -> tuple[int, ...]:
+        return version_tuple(self.compute_capability)
+
+
+@dataclass
+class System:
+    os: str | None = None
+    platform: str | None = None
+    machine: str | None = None
+    python: str | None = None
+    cpu: str | None = None
+    cpu_count: int | None = None
+    cpu_limit_cores: float | None = None
+    """What this process may use, under its affinity and its container's quota."""
+    cpu_quota: bool = False
+    memory_limit_bytes: int | None = None
+    memory_available_bytes: int | None = None
+    power_source: str | None = None
+
+
+def version_tuple(text: str | None) -> tuple[int, ...]:
+    """The leading numbers of a version: `2.8.0+cu128` gives (2, 8, 0), and unknown gives ()."""
+    numbers = []
+    for part in (text or "").split("."):
+        digits = part[: len(part) - len(part.lstrip("0123456789"))]
+        if digits:
+            numbers.append(int(digits[:18]))
+        if not digits or digits != part:
+            break
+    return tuple(numbers)

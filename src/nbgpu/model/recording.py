@@ -1,0 +1,123 @@
+"""A recording in memory, built record by record, live or from a file."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass, field
+from typing import Any
+
+from nbgpu.model import records
+from nbgpu.model.decode import LARGEST, decode
+from nbgpu.model.devices import LOCAL, Gpu, System
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.findings import Finding, Unavailable
+from nbgpu.model.metrics import family
+from nbgpu.model.records import Counter, Devices, End, Header, Record, SeriesHead, Software, Status
+
+
+@dataclass
+class Series:
+    """Readings in time order. Each stands for the time since the one before it."""
+
+    head: SeriesHead
+    t: array[float] = field(default_factory=lambda: array("d"))
+    v: array[float] = field(default_factory=lambda: array("d"))
+
+    def __len__(self) -> int:
+        return len(self.v)
+
+
+class Recording:
+    def __init__(self, header: Header) -> None:
+        self.header = header
+        self.raw = bytearray()
+        """Every line as it was written, unknown records included, for saving."""
+        self.hosts: dict[str, System] = {}
+        self.devices: dict[str, Devices] = {}
+        self.software = Software()
+        self.series: dict[tuple[str, str, str], Series] = {}
+        self.counters: dict[tuple[str, str], list[Counter]] = {}
+        self.unavailable: list[Unavailable] = []
+        self.findings: list[Finding] = []
+        self.end: End | None = None
+        self.live = False
+        """Whether a sampler is still adding to it."""
+        self.latest_s = 0.0
+        self.ticks: dict[tuple[str, str], int] = {}
+        self._by_id: dict[str, dict[str, Series]] = {}
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return [gpu for host in sorted(self.devices) for gpu in self.devices[host].gpus]
+
+    @property
+    def duration_s(self) -> float:
+        return max(0.0, self.end.t if self.end else self.latest_s)
+
+    @property
+    def status(self) -> Status:
+        return self.end.status if self.end else "running" if self.live else "died"
+
+    @property
+    def simulated(self) -> bool:
+        return any(devices.driver.simulated for devices in self.devices.values())
+
+    def of_gpu(self, gpu: Gpu, metric: str) -> Series | None:
+        return self.series.get((gpu.host, gpu.key, metric)) or None
+
+    def of_host(self, host: str, metric: str) -> Series | None:
+        return self.series.get((host, "", metric)) or None
+
+    def of_family(self, host: str, device: str, name: str) -> dict[str, Series]:
+        """The series `name:detail`, by detail."""
+        return {
+            series.head.metric.partition(":")[2]: series
+            for series in list(self._by_id.get(host, {}).values())
+            if series and series.head.device == device and family(series.head.metric) == name
+        }
+
+    def add(self, record: Record) -> None:
+        """Take in one record. One of an unknown type is skipped; a malformed one raises NbgpuError."""
+        name = record.get("type")
+        if name == "row":
+            self._add_row(record)
+        elif isinstance(name, str) and name in records.TYPES:
+            self._add_item(decode(records.TYPES[name], record, name))
+
+    def _add_row(self, row: Record) -> None:
+        try:
+            t, host = row["t"], row.get("host", LOCAL)
+            known = self._by_id[host]
+            readings = [(known[key], value) for key, value in row["v"].items()]
+            if not all(abs(value) < LARGEST for _, value in readings) or not abs(t) < LARGEST:
+                raise ValueError("a value is out of range")
+            source = host, readings[0][0].head.device
+            self.ticks[source] = self.ticks.get(source, 0) + int(row.get("n", 1))
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            raise NbgpuError(f"a row of samples is malformed ({error})") from None
+        for series, value in readings:
+            series.t.append(max(t, series.t[-1]) if series else t)
+            series.v.append(value)
+        self.latest_s = max(self.latest_s, t)
+
+    def _add_item(self, item: Any) -> None:
+        match item:
+            case records.Host():
+                self.hosts[item.host] = item.system
+            case Devices():
+                for gpu in item.gpus:
+                    gpu.host = item.host
+                self.devices[item.host] = item
+            case Software():
+                self.software = item
+            case SeriesHead():
+                series = self.series.setdefault((item.host, item.device, item.metric), Series(item))
+                self._by_id.setdefault(item.host, {})[str(item.id)] = series
+            case Counter():
+                self.counters.setdefault((item.host, item.device), []).append(item)
+            case Unavailable():
+                self.unavailable.append(item)
+            case Finding():
+                self.findings.append(item)
+            case End():
+                self.end = self.end or item

@@ -1,0 +1,117 @@
+"""The records of a recording, format 1. Times are seconds from the start of the profile. See docs/formats.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nbgpu.model.devices import LOCAL, Driver, Gpu, System
+from nbgpu.model.findings import Finding, Unavailable
+
+FORMAT = 1
+Status = Literal["ok", "error", "interrupted", "died", "running"]
+Record = dict[str, Any]
+
+
+@dataclass
+class Header:
+    id: str
+    started_at: str
+    name: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    interval_s: float = 0.1
+    subject: str = "cell"
+    """What was profiled, in the word that the views use: `cell`, `block` or `command`."""
+    code_hash: str | None = None
+    carbon_g_per_kwh: float | None = None
+    nbgpu_version: str | None = None
+    format: int = FORMAT
+
+
+@dataclass
+class Host:
+    system: System
+    host: str = LOCAL
+
+
+@dataclass
+class Devices:
+    """The GPUs that are sampled. `absent` says why there are none."""
+
+    driver: Driver
+    gpus: list[Gpu]
+    absent: str | None = None
+    host: str = LOCAL
+
+
+@dataclass
+class Software:
+    """What the profiled process has loaded. A later record replaces an earlier one."""
+
+    frameworks: dict[str, str] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    on_gpu: bool | None = None
+    """Whether the process holds a CUDA context; `None` where that cannot be told."""
+
+
+@dataclass
+class SeriesHead:
+    id: int
+    metric: str
+    unit: str
+    scope: str
+    device: str = ""
+    host: str = LOCAL
+
+
+@dataclass
+class Counter:
+    """One reading of a GPU's energy counter."""
+
+    device: str
+    role: str
+    """`open` and `close` are the edges, `mid` lies between, and `after` is the step that follows `close`."""
+    t: float
+    """When the counter took this value, give or take `slack_s`."""
+    slack_s: float
+    energy_j: float
+    reads: int = 1
+    """How often the counter was read since the previous record."""
+    power_w: float | None = None
+    util_pct: float | None = None
+    host: str = LOCAL
+
+
+@dataclass
+class End:
+    t: float
+    status: Status
+    error: str | None = None
+
+
+TYPES: dict[str, type[Any]] = {
+    "recording": Header,
+    "host": Host,
+    "devices": Devices,
+    "software": Software,
+    "series": SeriesHead,
+    "counter": Counter,
+    "unavailable": Unavailable,
+    "finding": Finding,
+    "end": End,
+}
+_NAMES = {kind: name for name, kind in TYPES.items()}
+
+
+def as_record(item: Any) -> Record:
+    return {"type": _NAMES[type(item)], **dataclasses.asdict(item, dict_factory=_without_nulls)}
+
+
+def as_line(record: object) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+
+def _without_nulls(pairs: list[tuple[str, Any]]) -> Record:
+    return {key: value for key, value in pairs if value is not None}

@@ -1,0 +1,66 @@
+"""Quantities as a person reads them. `None` reads as unknown, never as zero."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+MIB, GIB = 2**20, 2**30
+UNKNOWN = "unknown"
+
+
+def size(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if abs(value) >= GIB:
+        return f"{value / GIB:.1f} GiB"
+    return f"{value / MIB:.0f} MiB" if abs(value) >= MIB else f"{value / 1024:.0f} KiB"
+
+
+def size_of(part: float | None, whole: float | None) -> str:
+    if part is None or not whole:
+        return size(part)
+    return f"{part / GIB:.1f} of {whole / GIB:.1f} GiB"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if value < 60:
+        return f"{value:.2f} s" if value < 1 else f"{value:.1f} s"
+    minutes, rest = divmod(round(value), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def energy(joules: float | None, error: float | None = None) -> str:
+    """Joules up to one watt-hour, then watt-hours."""
+    if joules is None:
+        return UNKNOWN
+    unit, scale = ("J", 1.0) if joules < 3600 else ("Wh", 3600.0) if joules < 3.6e6 else ("kWh", 3.6e6)
+    value = joules / scale
+    digits = 0 if value >= 100 else 1 if value >= 10 else 2
+    spread = "" if error is None else f" ± {max(error / scale, 10**-digits):.{digits}f}"
+    return f"{value:.{digits}f}{spread} {unit}"
+
+
+def percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.0f}%"
+
+
+def watts(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.0f} W"
+
+
+def count(number: float, noun: str, plural: str = "") -> str:
+    return f"{round(number, 2):,.10g} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listing(items: Iterable[object], most: int = 6, word: str = "and") -> str:
+    """`a, b and c`, shortened beyond `most` items."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
+    return f" {word} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def shorten(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"

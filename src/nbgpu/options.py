@@ -1,0 +1,37 @@
+"""The options that the magics and the command line share."""
+
+from __future__ import annotations
+
+import argparse
+
+
+def add_check_options(parser: argparse.ArgumentParser) -> None:
+    about = "torch, tensorflow, jax, cupy or onnxruntime (default: those imported, else all installed)"
+    parser.add_argument("frameworks", nargs="*", metavar="FRAMEWORK", help=about)
+    _add_gpus(parser)
+    parser.add_argument("--all", action="store_true", help="list every field, with its value or why it has none")
+    parser.add_argument("--save", metavar="FILE", help="save the report as .json")
+
+
+def add_profile_options(parser: argparse.ArgumentParser) -> None:
+    _add_gpus(parser)
+    parser.add_argument("--interval", type=float, metavar="S", help="seconds between samples (default: 0.1)")
+    about = "label the run; may be repeated"
+    parser.add_argument("--tag", type=_tag, action="append", default=[], metavar="KEY=VALUE", help=about)
+    add_save_option(parser)
+
+
+def add_save_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--save", metavar="FILE", help="save the run as .nbgpu")
+
+
+def _add_gpus(parser: argparse.ArgumentParser) -> None:
+    about = "indices as nvidia-smi shows them, cuda:N or UUIDs, with commas between"
+    parser.add_argument("--gpus", metavar="LIST", help=about)
+
+
+def _tag(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
+    return key, value

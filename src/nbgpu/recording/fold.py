@@ -1,0 +1,36 @@
+"""Keeps a long recording small. Sampling goes on at full rate, but several ticks share one row."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+
+from nbgpu.model.metrics import METRICS, family
+
+_FULL_DETAIL_S = 600.0
+_LONGEST_ROW_S = 5.0
+
+
+def ticks_per_row(t: float, interval_s: float) -> int:
+    """One for ten minutes, then twice as many each time that the run's length doubles."""
+    if t < _FULL_DETAIL_S:
+        return 1
+    return max(1, min(1 << int(1 + math.log2(t / _FULL_DETAIL_S)), int(_LONGEST_ROW_S / interval_s)))
+
+
+def fold(ticks: list[dict[str, float]]) -> dict[str, float]:
+    """Rates keep their mean, so that energy is unchanged; levels keep their peak; flags keep every bit."""
+    if len(ticks) == 1:
+        return ticks[0]
+    row: dict[str, float] = {}
+    for metric in dict.fromkeys(metric for tick in ticks for metric in tick):
+        values = [tick[metric] for tick in ticks if metric in tick]
+        match METRICS[family(metric)].fold:
+            case "mean":
+                row[metric] = round(sum(values) / len(values), 3)
+            case "max":
+                row[metric] = max(values)
+            case "bits":
+                row[metric] = functools.reduce(operator.or_, map(int, values))
+    return row

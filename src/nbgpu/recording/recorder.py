@@ -1,0 +1,182 @@
+"""One profile, in the kernel: starts and ends it in the sampler, and keeps its recording in memory."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from nbgpu import frameworks, libcuda, saving
+from nbgpu.deadline import gather
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.findings import Finding
+from nbgpu.model.recording import Recording
+from nbgpu.model.records import End, Header, Software, Status, as_line, as_record
+from nbgpu.recording import client, edges, store
+from nbgpu.recording.order import Order
+
+_OPEN_DEADLINE_S = 10.0
+_REPLY_DEADLINE_S = 4.0
+_PULSE_S = 0.05
+_PULSES_PER_EXCHANGE = 5
+
+
+class Recorder:
+    """With `quick`, nothing is waited for at either edge."""
+
+    def __init__(self, header: Header, *, gpus: list[str] | None, may_fold: bool, quick: bool = False) -> None:
+        self.recording = Recording(header)
+        self.recording.raw += as_line(as_record(header))
+        self.path: Path = store.path_of(header.id)
+        self.origin = time.perf_counter()
+        self._gpus, self._may_fold, self._quick = gpus, may_fold, quick
+        self._pid = os.getpid()
+        self._client = client.shared()
+        self._lock = threading.RLock()
+        self._unsent = bytearray()
+        self._refusal: str | None = None
+        self._stopping = threading.Event()
+        self._pump = threading.Thread(target=self._keep_exchanging, name="nbgpu-recorder", daemon=True)
+
+    def start(self) -> None:
+        """Raises NbgpuError for a GPU that is not there. After that or an interrupt, nothing is left running."""
+        try:
+            self._start()
+        except BaseException:
+            self.discard()
+            raise
+
+    def stop(self, status: Status, error: str | None = None) -> None:
+        """An interrupt cuts the waits short and is raised again once the recording is whole."""
+        if os.getpid() != self._pid or self._stopping.is_set():
+            return
+        try:
+            if status != "interrupted" and not self._quick:
+                self.add(*edges.settle("end"))
+        except KeyboardInterrupt:
+            status = "interrupted"
+            self.add(edges.gave_up("end", "The wait was interrupted."))
+            raise
+        finally:
+            self._close(time.perf_counter(), status, error)
+
+    def discard(self) -> None:
+        self._stop_pump()
+        self._send("discard")
+
+    def add(self, *items: object) -> None:
+        for item in items:
+            self.add_record(as_record(item))
+
+    def add_record(self, record: dict[str, Any]) -> None:
+        line = as_line(record)
+        with self._lock:
+            self.recording.add(record)
+            self.recording.raw += line
+            self._unsent += line
+
+    def _start(self) -> None:
+        header_line = self.recording.raw.decode()
+        self.recording.live = True
+        if not self._quick:
+            self.add(*edges.settle("start"))
+        self._client = client.shared()
+        self.origin = time.perf_counter()
+        order = Order(
+            header_line=header_line,
+            path=str(self.path),
+            interval_s=self.recording.header.interval_s,
+            may_fold=self._may_fold,
+            gpus=self._gpus,
+            visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
+            device_order=os.environ.get("CUDA_DEVICE_ORDER"),
+            cuda_uuids=None if self._quick else _cuda_uuids(),
+            origin=self.origin if self._quick else None,
+        )
+        request = self._send("open", order=dataclasses.asdict(order))
+        if not self._quick and not request.wait(_OPEN_DEADLINE_S):
+            self._client.end("did not start in time")
+            self.origin = time.perf_counter()
+        if self._refusal:
+            raise NbgpuError(self._refusal)
+        self._pump.start()
+
+    def _close(self, ended: float, status: Status, error: str | None) -> None:
+        try:
+            self._stop_pump()
+            self.add(_software())
+            self._send("close", ended=ended, status=status, error=error).wait(_REPLY_DEADLINE_S)
+        except KeyboardInterrupt:
+            self._send("close", ended=ended, status=status, error=error).wait(_REPLY_DEADLINE_S)
+            raise
+        finally:
+            if self.recording.end is None:
+                self._finish_alone(End(ended - self.origin, status, error))
+            self.recording.live = False
+
+    def _finish_alone(self, end: End) -> None:
+        """The sampler is gone. Merge what it wrote with what the kernel has, and end the file in its place."""
+        self._client.end("stopped answering")
+        with contextlib.suppress(OSError), self._lock:
+            known = set(bytes(self.recording.raw).splitlines(keepends=True))
+            lines = self.path.read_bytes().splitlines(keepends=True)
+            self._take(b"".join(line for line in lines if line not in known and line.endswith(b"\n")))
+        if self.recording.end is None:
+            message = f"Nothing was measured after {self.recording.latest_s:.1f} s: the sampler {self._client.failure}."
+            self.add(Finding("sampler-lost", "warning", message, fix="The next profile starts a new one."), end)
+        with contextlib.suppress(NbgpuError):
+            saving.write(self.path, bytes(self.recording.raw), private=True)
+
+    def _send(self, action: str, **fields: object) -> client.Request:
+        with self._lock:
+            if action != "open":
+                fields["lines"], self._unsent = self._unsent.decode(), bytearray()
+            return self._client.send({"do": action, "id": self.recording.header.id, **fields}, self._on_reply)
+
+    def _on_reply(self, reply: client.Reply) -> None:
+        self.origin = reply.get("origin", self.origin)
+        self._refusal = reply.get("refused", self._refusal)
+        self._take(reply.get("lines", "").encode())
+
+    def _take(self, lines: bytes) -> None:
+        with self._lock:
+            self.recording.raw += lines
+            for record in json.loads(b"[%b]" % b",".join(lines.splitlines())):
+                self.recording.add(record)
+
+    def _stop_pump(self) -> None:
+        self._stopping.set()
+        if self._pump.is_alive():
+            self._pump.join(1)
+
+    def _keep_exchanging(self) -> None:
+        request, pulses, described = None, 0, False
+        while not self._stopping.wait(_PULSE_S):
+            pulses += 1
+            if request and not request.done.is_set():
+                if pulses * _PULSE_S > _OPEN_DEADLINE_S:
+                    self._client.end("stopped answering")
+            elif pulses >= _PULSES_PER_EXCHANGE:
+                if not described:
+                    self.add(_software())
+                request, pulses, described = self._send("exchange"), 0, True
+
+
+def _cuda_uuids() -> list[str] | None:
+    cuda = libcuda.loaded_driver()
+    uuids = gather({"uuids": lambda: libcuda.device_uuids(cuda)}, 1.0).get("uuids") if cuda else None
+    return uuids if isinstance(uuids, list) else None
+
+
+def _software() -> Software:
+    software = Software({each.name: each.version or "" for each in frameworks.imported()})
+    if libcuda.loaded_driver():
+        software.libraries = sorted(os.path.basename(path) for path in libcuda.mapped_libraries().values())
+        in_use = gather({"devices": libcuda.devices_in_use}, 1.0).get("devices")
+        software.on_gpu = bool(in_use) if isinstance(in_use, dict) else None
+    return software

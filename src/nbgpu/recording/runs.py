@@ -1,0 +1,63 @@
+"""Finds a recording by file, id or name."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nbgpu.model import files
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.recording import Recording
+from nbgpu.model.records import Header
+from nbgpu.recording import store
+
+
+@dataclass
+class Run:
+    header: Header
+    path: Path
+    recording: Recording | None = None
+    """Held only where the cache could not take it."""
+
+    def load(self) -> Recording:
+        return self.recording or read(self.path)
+
+
+_own: list[Run] = []
+
+
+def remember(recording: Recording, path: Path) -> None:
+    on_disk = os.path.isfile(path) and all(finding.code != "not-saved" for finding in recording.findings)
+    _own.append(Run(recording.header, path, None if on_disk else recording))
+
+
+def read(path: Path) -> Recording:
+    live = store.is_being_written(path)
+    recording = files.read_recording(path)
+    recording.live = live and recording.end is None
+    return recording
+
+
+def recent() -> Iterator[Run]:
+    """This kernel's runs, newest first, and then those of other kernels."""
+    yield from (run for run in reversed(_own) if run.recording or os.path.isfile(run.path))
+    seen = {run.path for run in _own}
+    others = []
+    for path in store.files(store.folder()):
+        with contextlib.suppress(NbgpuError):
+            if path not in seen:
+                others.append(Run(files.read_header(path), path))
+    yield from sorted(others, key=lambda run: run.header.started_at, reverse=True)
+
+
+def find(wanted: str | None) -> Run:
+    """The latest run with this id or name; with none, the latest of all."""
+    for run in recent():
+        if wanted is None or wanted in (run.header.id, run.header.name):
+            return run
+    if wanted is None:
+        raise NbgpuError("There are no runs yet. Profile a cell with %%gpuprofile, or a command with `nbgpu run`.")
+    raise NbgpuError(f"There is no file {wanted!r}, and no run has that id or name.")

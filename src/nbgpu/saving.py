@@ -1,0 +1,34 @@
+"""Writes the files that users ask for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.units import listing
+
+
+def destination(file: str | os.PathLike[str], suffixes: Collection[str]) -> Path:
+    """Checked before a long run and not after it, and absolute in case the run changes folder."""
+    path = Path(os.path.abspath(os.path.expanduser(file)))
+    if path.suffix.lower() not in suffixes:
+        raise NbgpuError(f"Cannot save as {path.name!r}: the name must end in {listing(suffixes, word='or')}.")
+    if not os.path.isdir(path.parent):
+        raise NbgpuError(f"Cannot save {path.name!r}: there is no folder {path.parent}.")
+    return path
+
+
+def write(path: Path, content: bytes, *, private: bool = False) -> None:
+    """All or nothing: a failure leaves an earlier file of that name as it was."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".nbgpu-{os.urandom(4).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
+            file.write(content)
+        draft.replace(target)
+    except OSError as error:
+        if os.path.exists(draft):
+            draft.unlink()
+        raise NbgpuError(f"Cannot save {path}: {error.strerror}.") from None

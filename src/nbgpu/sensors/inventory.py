@@ -1,0 +1,161 @@
+"""Describes the driver and every GPU. Each field has its own deadline, so one hung call costs only that field."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from nbgpu.deadline import gather
+from nbgpu.model import metrics
+from nbgpu.model.devices import Driver, Gpu, GpuProcess, MigInstance
+from nbgpu.sensors import nvml
+from nbgpu.sensors.base import Unreadable
+from nbgpu.sensors.nvml import Handle, call, sane
+
+NO_ANSWER = "the NVIDIA driver did not answer in time"
+_FIELD_DEADLINE_S = 1.5
+_DEVICE_ERRORS = (8, 15, 16)
+
+
+def _named(names: tuple[str, ...], number: int) -> str:
+    return names[int(sane(number, 0, len(names) - 1))]
+
+
+def _capability(handle: Handle) -> str:
+    major, minor = call("DeviceGetCudaComputeCapability", handle)
+    return f"{sane(major, 1, 99)}.{sane(minor, 0, 99)}"
+
+
+def _pci_address(handle: Handle) -> str:
+    info = call("DeviceGetPciInfo", handle)
+    return f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"
+
+
+def _fans(handle: Handle) -> list[int]:
+    def each() -> list[int]:
+        number = sane(call("DeviceGetNumFans", handle), 0, 32)
+        return [sane(call("DeviceGetFanSpeed_v2", handle, fan), 0, 300) for fan in range(number)]
+
+    speeds: list[int] = nvml.either(each, lambda: [sane(call("DeviceGetFanSpeed", handle), 0, 300)])
+    if not speeds:
+        raise Unreadable("this GPU has no fan of its own")
+    return speeds
+
+
+def _processes(handle: Handle) -> list[GpuProcess]:
+    return [GpuProcess(pid, held) for pid, held in nvml.processes(handle).items()]
+
+
+def mig_handles(handle: Handle) -> list[Handle]:
+    found = []
+    if call("DeviceGetMigMode", handle)[0]:
+        for slot in range(sane(call("DeviceGetMaxMigDeviceCount", handle), 0, 64)):
+            with contextlib.suppress(Unreadable):  # an empty slot, or another container's instance
+                found.append(call("DeviceGetMigDeviceHandleByIndex", handle, slot))
+    return found
+
+
+def _mig_instance(handle: Handle) -> MigInstance:
+    instance = MigInstance(nvml.text("DeviceGetUUID", handle))
+    with contextlib.suppress(Unreadable):
+        instance.name = nvml.text("DeviceGetName", handle)
+    with contextlib.suppress(Unreadable):
+        instance.memory_total_bytes, _, instance.memory_free_bytes = nvml.memory(handle)
+    with contextlib.suppress(Unreadable):
+        instance.processes = _processes(handle)
+    return instance
+
+
+def _row_remapping(handle: Handle) -> str:
+    _, _, pending, failed = call("DeviceGetRemappedRows", handle)
+    return "failed" if sane(failed, 0, 1) else "pending" if sane(pending, 0, 1) else "ok"
+
+
+FIELDS: dict[str, Callable[[Handle], Any]] = {
+    "uuid": partial(nvml.text, "DeviceGetUUID"),
+    "name": partial(nvml.text, "DeviceGetName"),
+    "pci_address": _pci_address,
+    "compute_capability": _capability,
+    "memory_total_bytes": lambda h: nvml.memory(h).total,
+    "memory_used_bytes": lambda h: nvml.memory(h).used,
+    "memory_free_bytes": lambda h: nvml.memory(h).free,
+    "util_pct": nvml.utilization,
+    "temperature_c": nvml.temperature,
+    "power_w": nvml.power,
+    "power_limit_w": partial(nvml.watts, "DeviceGetPowerManagementLimit"),
+    "power_limit_enforced_w": partial(nvml.watts, "DeviceGetEnforcedPowerLimit"),
+    "power_limit_default_w": partial(nvml.watts, "DeviceGetPowerManagementDefaultLimit"),
+    "power_limit_range_w": lambda h: [
+        sane(limit / 1000, 0, 10_000) for limit in call("DeviceGetPowerManagementLimitConstraints", h)
+    ],
+    "power_source": lambda h: _named(("mains", "battery", "undersized supply"), call("DeviceGetPowerSource", h)),
+    "sm_clock_mhz": lambda h: nvml.clock(h, nvml.SM_CLOCK),
+    "sm_clock_max_mhz": lambda h: nvml.clock(h, nvml.SM_CLOCK, "DeviceGetMaxClockInfo"),
+    "memory_clock_mhz": lambda h: nvml.clock(h, nvml.MEMORY_CLOCK),
+    "memory_clock_max_mhz": lambda h: nvml.clock(h, nvml.MEMORY_CLOCK, "DeviceGetMaxClockInfo"),
+    "clock_events": lambda h: metrics.clock_events(nvml.clock_events(h)),
+    "fans_pct": _fans,
+    "pcie_generation": lambda h: sane(call("DeviceGetCurrPcieLinkGeneration", h), 1, 16),
+    "pcie_generation_max": lambda h: sane(call("DeviceGetMaxPcieLinkGeneration", h), 1, 16),
+    "pcie_width": lambda h: sane(call("DeviceGetCurrPcieLinkWidth", h), 1, 64),
+    "pcie_width_max": lambda h: sane(call("DeviceGetMaxPcieLinkWidth", h), 1, 64),
+    "compute_mode": lambda h: _named(
+        ("default", "exclusive", "prohibited", "exclusive"), call("DeviceGetComputeMode", h)
+    ),
+    "mig_enabled": lambda h: bool(sane(call("DeviceGetMigMode", h)[0], 0, 1)),
+    "mig_instances": lambda h: [_mig_instance(instance) for instance in mig_handles(h)],
+    "ecc_enabled": lambda h: bool(sane(call("DeviceGetEccMode", h)[0], 0, 1)),
+    "ecc_corrected_errors": lambda h: sane(call("DeviceGetTotalEccErrors", h, 0, 0), 0, 2**48),
+    "ecc_uncorrected_errors": lambda h: sane(call("DeviceGetTotalEccErrors", h, 1, 0), 0, 2**48),
+    "row_remapping": _row_remapping,
+    "processes": _processes,
+}
+
+
+def describe(fields: Iterable[str], init_deadline_s: float) -> tuple[Driver, list[Gpu], dict[int, Handle]]:
+    """The driver, the GPUs with `fields` filled in, and the handles of those within reach, by index."""
+    number = gather({"count": _count}, init_deadline_s).get("count")
+    if number is None:
+        return Driver(error=NO_ANSWER, hung=True), [], {}
+    if isinstance(number, Exception):
+        return Driver(error=str(number), error_code=getattr(number, "code", None)), [], {}
+    gpus, fields = [Gpu(index) for index in range(number)], list(fields)
+    handles = {}
+    found = gather({at: partial(call, "DeviceGetHandleByIndex", at) for at in range(number)}, _FIELD_DEADLINE_S)
+    for gpu in gpus:
+        handle = found.get(gpu.index, Unreadable(NO_ANSWER))
+        if isinstance(handle, Exception):
+            gpu.error_code, gpu.fault = getattr(handle, "code", None), str(handle)
+            gpu.missing = dict.fromkeys(fields, gpu.fault)
+        else:
+            handles[gpu.index] = handle
+    calls: dict[object, Callable[[], Any]] = {
+        (index, name): partial(FIELDS[name], handle) for index, handle in handles.items() for name in fields
+    }
+    calls.update({"version": partial(nvml.text, "SystemGetDriverVersion"), "cuda_version": nvml.cuda_version})
+    results = gather(calls, _FIELD_DEADLINE_S)
+    for index in handles:
+        for name in fields:
+            _fill(gpus[index], name, results.get((index, name), Unreadable(NO_ANSWER)))
+    versions = [results.get(name) for name in ("version", "cuda_version")]
+    version, cuda = (value if isinstance(value, str) else None for value in versions)
+    return Driver(version, cuda, simulated=nvml.is_simulated()), gpus, handles
+
+
+def _count() -> int:
+    nvml.init()
+    return int(sane(call("DeviceGetCount"), 0, 256))
+
+
+def _fill(gpu: Gpu, name: str, value: object) -> None:
+    if not isinstance(value, Exception):
+        setattr(gpu, name, value)
+        return
+    gpu.missing[name] = str(value)
+    code = value.code if isinstance(value, Unreadable) else None
+    if code in _DEVICE_ERRORS:
+        gpu.error_code, gpu.fault = code, str(value)
+    if name == "memory_total_bytes" and code == nvml.NOT_SUPPORTED:
+        gpu.shares_ram = True

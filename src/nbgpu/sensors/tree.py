@@ -1,0 +1,67 @@
+"""The profiled process and its descendants, such as DataLoader workers and torchrun's ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+
+import psutil
+
+_PRIVATE_MEMORY_SHARE = 0.003
+"""The share of one core that may go into reading the children's private memory, which walks their page tables."""
+
+
+class ProcessTree:
+    """Looks only at PIDs that are new since the last refresh: asking psutil for children scans every process."""
+
+    def __init__(self, root: int) -> None:
+        self.root = psutil.Process(root)
+        self.members = {root: self.root}
+        self.strangers = {os.getpid()} - {root}
+        self._lock = threading.Lock()
+        self._private: dict[int, int] = {}
+        self._private_due = 0.0
+
+    def refresh(self) -> None:
+        with self._lock:
+            alive = set(psutil.pids())
+            members = {pid: process for pid, process in self.members.items() if pid in alive}
+            new = {}
+            for pid in alive - self.strangers - members.keys():
+                with contextlib.suppress(psutil.Error):
+                    process = psutil.Process(pid)
+                    new[pid] = process, process.ppid()
+            while joined := [pid for pid, (_, parent) in new.items() if parent in members]:
+                members.update({pid: new.pop(pid)[0] for pid in joined})
+            self.members, self.strangers = members, (self.strangers & alive) | new.keys()
+
+    def cpu_seconds(self) -> dict[int, tuple[float, float]]:
+        """By PID: its own CPU time, and that of the children which it has reaped."""
+        times = {}
+        for pid, process in self.members.items():
+            with contextlib.suppress(psutil.Error):
+                spent = process.cpu_times()
+                times[pid] = spent.user + spent.system, spent.children_user + spent.children_system
+        return times
+
+    def memory_bytes(self) -> int:
+        """The root's resident memory plus its children's private memory, since forked workers share most pages."""
+        children = {pid: process for pid, process in self.members.items() if process is not self.root}
+        began = time.perf_counter()
+        if children and began >= self._private_due:
+            self._private = {}
+            for pid, process in children.items():
+                with contextlib.suppress(psutil.Error):
+                    self._private[pid] = process.memory_full_info().uss
+            self._private_due = began + min(30, (time.perf_counter() - began) / _PRIVATE_MEMORY_SHARE)
+        return self.root.memory_info().rss + sum(self._private.get(pid, 0) for pid in children)
+
+
+def cpu_spent(before: dict[int, tuple[float, float]], after: dict[int, tuple[float, float]]) -> float:
+    """CPU seconds between two readings, counting children that came and went in between, and nothing twice."""
+    own = sum(max(0.0, now[0] - before.get(pid, (0, 0))[0]) for pid, now in after.items())
+    reaped = sum(now[1] - before.get(pid, (0, 0))[1] for pid, now in after.items())
+    already_counted = sum(sum(times) for pid, times in before.items() if pid not in after)
+    return own + max(0.0, reaped - already_counted)

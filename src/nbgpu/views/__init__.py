@@ -1,0 +1,1 @@
+"""Text, HTML, charts and exports."""

@@ -1,0 +1,168 @@
+"""What a chart shows, apart from how it is drawn. figure.py makes Plotly of it, and svg.py a picture."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nbgpu.analysis import series as stats
+from nbgpu.analysis.summary import Summary
+from nbgpu.analysis.thin import Thinner
+from nbgpu.model import metrics
+from nbgpu.model.devices import LOCAL, Gpu
+from nbgpu.model.recording import Recording, Series
+from nbgpu.model.units import GIB
+from nbgpu.views.blocks import NEUTRAL, colour
+
+POINT_BUDGET = 1900
+"""For a whole chart. A saved notebook spends about 60 bytes on a point, and a cell may take 200 kB."""
+_ENERGY_POINTS = 40
+_DASHES = ("solid", "dash", "dashdot", "longdash")
+_MOST_BANDS = 40
+
+
+@dataclass
+class Curve:
+    name: str
+    x: list[float]
+    y: list[float]
+    unit: str
+    colour: str = NEUTRAL
+    dash: str = "solid"
+    legend: str | None = None
+    """The legend entry that it belongs to."""
+    right: bool = False
+    fill: bool = False
+
+
+@dataclass
+class Panel:
+    title: str
+    curves: list[Curve]
+    right_title: str = ""
+    top: float | None = None
+
+
+@dataclass
+class Band:
+    start: float
+    end: float
+    label: str
+    alarming: bool = False
+
+
+@dataclass
+class Chart:
+    panels: list[Panel]
+    duration_s: float
+    bands: list[Band] = field(default_factory=list)
+    simulated: bool = False
+
+    @property
+    def legend(self) -> list[Curve]:
+        """The first curve of each entry."""
+        entries: dict[str, Curve] = {}
+        for curve in (curve for panel in self.panels for curve in panel.curves if curve.legend):
+            entries.setdefault(curve.legend or "", curve)
+        return list(entries.values())
+
+
+class Charter:
+    """Charts one recording, again and again as it grows, at a cost that does not grow with it."""
+
+    def __init__(self, recording: Recording, budget: int = POINT_BUDGET) -> None:
+        self._recording, self._budget = recording, budget
+        self._thinners: dict[tuple[int, int], Thinner] = {}
+        self._integrals: dict[int, stats.Integral] = {}
+
+    def chart(self, summary: Summary | None = None) -> Chart:
+        """With the summary of a finished run, the energy curve ends at its total and the bands are drawn."""
+        gpus = self._recording.gpus
+        panels = [self._utilization(gpus), self._memory(gpus), self._power(gpus, summary), self._host()]
+        bands = _throttling(self._recording) if summary else []
+        drawn = [panel for panel in panels if panel.curves]
+        return Chart(drawn, self._recording.duration_s, bands, self._recording.simulated)
+
+    def _curve(self, series: Series | None, name: str, unit: str, scale: float = 1.0) -> list[Curve]:
+        if not series:
+            return []
+        gpus = len(self._recording.gpus)
+        points = self._budget // (3 * gpus + 2 if gpus > 1 else 8)
+        if (id(series), points) not in self._thinners:
+            self._thinners[id(series), points] = Thinner(series, points)
+        x, y = self._thinners[id(series), points].points()
+        return [Curve(name, [round(t, 2) for t in x], [round(value / scale, 2) for value in y], unit)]
+
+    def _per_gpu(self, gpus: list[Gpu], metric: str, unit: str, scale: float = 1.0) -> list[Curve]:
+        curves = []
+        for at, gpu in enumerate(gpus):
+            name = gpu.label if len(gpus) > 1 else metrics.label(metric)
+            for curve in self._curve(self._recording.of_gpu(gpu, metric), name, unit, scale):
+                alone = len(gpus) == 1
+                curve.colour, curve.dash = colour(gpu.index if gpu.host == LOCAL else at), _DASHES[at % len(_DASHES)]
+                curve.legend, curve.fill = f"{gpu.label} · {gpu.name}" if alone and gpu.name else gpu.label, alone
+                curves.append(curve)
+        return curves
+
+    def _details(self, gpus: list[Gpu], lines: dict[str, tuple[str, str]], unit: str, scale: float) -> list[Curve]:
+        """Further lines for a single GPU. With several they would be a tangle."""
+        curves = []
+        for metric, (name, dash) in lines.items() if len(gpus) == 1 else ():
+            for curve in self._curve(self._recording.of_gpu(gpus[0], metric), name, unit, scale):
+                curve.colour, curve.dash, curve.legend = colour(gpus[0].index), dash, name
+                curves.append(curve)
+        return curves
+
+    def _utilization(self, gpus: list[Gpu]) -> Panel:
+        return Panel("GPU utilization (%)", self._per_gpu(gpus, "gpu_util", "%"), top=105)
+
+    def _memory(self, gpus: list[Gpu]) -> Panel:
+        totals = {gpu.memory_total_bytes for gpu in gpus}
+        of = f", of {total / GIB:.1f}" if len(totals) == 1 and (total := totals.pop()) else ""
+        curves = self._per_gpu(gpus, "gpu_memory", "GiB", GIB)
+        own = self._details(gpus, {"gpu_own_memory": ("own memory", "dash")}, "GiB", GIB)
+        if own and curves and max(own[0].y) < 0.95 * max(curves[0].y):
+            curves += own
+        return Panel(f"GPU memory (GiB{of})", curves)
+
+    def _power(self, gpus: list[Gpu], summary: Summary | None) -> Panel:
+        panel = Panel("Power (W)", self._per_gpu(gpus, "gpu_power", "W"))
+        powers = [series for gpu in gpus if (series := self._recording.of_gpu(gpu, "gpu_power"))]
+        if powers:
+            areas = [self._integrals.setdefault(id(series), stats.Integral(series)) for series in powers]
+            end = min(self._recording.duration_s, max(series.t[-1] for series in powers))
+            times = [end * step / _ENERGY_POINTS for step in range(_ENERGY_POINTS + 1)]
+            joules = [sum(area.until(t) for area in areas) for t in times]
+            final = (summary and summary.energy_j) or joules[-1]
+            unit, scale = ("J", 1) if final < 3600 else ("Wh", 3600)
+            values = [round(each * final / (joules[-1] or 1) / scale, 2) for each in joules]
+            panel.curves.append(Curve("energy", [round(t, 2) for t in times], values, unit, dash="dot", right=True))
+            panel.right_title = f"Energy{', all GPUs' if len(gpus) > 1 else ''} ({unit}), dotted"
+        return panel
+
+    def _host(self) -> Panel:
+        recording = self._recording
+        system = recording.hosts.get(LOCAL)
+        cores = f", of {system.cpu_limit_cores:g}" if system and system.cpu_limit_cores else ""
+        limit = f", of {system.memory_limit_bytes / GIB:.1f}" if system and system.memory_limit_bytes else ""
+        cpu = self._curve(recording.of_host(LOCAL, "cpu_own"), "CPU", "cores")
+        ram = self._curve(recording.of_host(LOCAL, "ram"), "RAM", "GiB", GIB)
+        for curve in cpu:
+            curve.fill = True
+        for curve in ram:
+            curve.dash, curve.right = "dot", True
+        return Panel(f"CPU (cores{cores})", cpu + ram, f"RAM (GiB{limit}), dotted")
+
+
+def _throttling(recording: Recording) -> list[Band]:
+    spans = []
+    for gpu in recording.gpus:
+        if series := recording.of_gpu(gpu, "gpu_throttle"):
+            steps = zip([0.0, *series.t], series.t, series.v, strict=False)
+            spans += [(start, end) for start, end, bits in steps if int(bits) & metrics.HARMFUL_CLOCK_EVENTS]
+    bands: list[Band] = []
+    for start, end in sorted(spans):
+        if bands and start - bands[-1].end <= recording.duration_s / _MOST_BANDS:
+            bands[-1].end = max(bands[-1].end, end)
+        else:
+            bands.append(Band(start, end, "" if bands else "throttled", alarming=True))
+    return bands

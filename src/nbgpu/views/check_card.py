@@ -1,0 +1,110 @@
+"""The card of `%gpucheck`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from nbgpu.frameworks import title
+from nbgpu.model import units
+from nbgpu.model.devices import Gpu
+from nbgpu.model.facts import Facts, FrameworkFacts, Placement
+from nbgpu.model.findings import Finding
+from nbgpu.views import check_details
+from nbgpu.views.blocks import SIMULATED, Block, Cell, Statement, Table, Tone, colour
+
+
+def card(facts: Facts, findings: Sequence[Finding], *, everything: bool = False) -> list[Block]:
+    statements = [Statement.of(finding) for finding in findings]
+    if facts.verified and not any(finding.severity == "error" for finding in findings):
+        statements.insert(0, Statement("ok", success(facts)))
+    if statements:
+        statements[0].lead = True
+    return [*statements, *_overview(facts), *check_details.folds(facts, everything)]
+
+
+def progress_card(facts: Facts, doing: str) -> list[Block]:
+    return [Statement("busy", doing, lead=True), *_overview(facts)]
+
+
+def success(facts: Facts) -> str:
+    working = [each for each in facts.frameworks if each.works]
+    proofs = [place for each in working or facts.frameworks for place in each.placement if place.proves_gpu]
+    indices = {place.gpu_index for place in proofs}
+    gpus = [gpu for gpu in facts.gpus if gpu.index in indices] if working else facts.used_by_kernel
+    names = {gpu.name for gpu in gpus}
+    if len(gpus) > 1:
+        where = f"{len(gpus)} GPUs" + (f" ({gpus[0].name})" if len(names) == 1 and gpus[0].name else "")
+    else:
+        where = f"your {gpus[0].name}" if gpus and gpus[0].name else "your GPU"
+    if not working:
+        return f"This kernel is already working on {where}." if gpus else f"Work on {where} was verified."
+    return f"{units.listing(title(each.name) for each in working)} compute{'s' * (len(working) == 1)} on {where}."
+
+
+def _overview(facts: Facts) -> list[Block]:
+    rows: list[list[str | Cell]] = [[Cell(gpu.label, swatch=colour(gpu.index)), _gpu_line(gpu)] for gpu in facts.gpus]
+    driver = facts.driver
+    if driver.error:
+        rows.append(["Driver", Cell(driver.error, style="quiet")])
+    else:
+        runs = f", runs CUDA up to {driver.cuda_version}" if driver.cuda_version else ""
+        rows.append(["Driver", f"{driver.version or 'version unknown'}{runs}"])
+    for framework in facts.frameworks:
+        name = f"{framework.name} {framework.version or ''}".strip()
+        rows += ([name if at == 0 else "", cell] for at, cell in enumerate(_framework_cells(framework)))
+    return [Table(rows), *([SIMULATED] if driver.simulated else [])]
+
+
+def _gpu_line(gpu: Gpu) -> Cell:
+    parts = [gpu.name or "unknown model"]
+    if gpu.fault:
+        return Cell(f"{parts[0]} · {gpu.fault}", tone="error")
+    if gpu.shares_ram:
+        parts.append("shares the system's RAM")
+    elif gpu.memory_free_bytes is not None:
+        parts.append(f"{units.size_of(gpu.memory_free_bytes, gpu.memory_total_bytes)} free")
+    if gpu.util_pct is not None:
+        parts.append(f"{gpu.util_pct:.0f}% busy")
+    if gpu.temperature_c is not None:
+        parts.append(f"{gpu.temperature_c:.0f} °C")
+    if gpu.power_w is not None:
+        limit = gpu.power_limit_enforced_w
+        parts.append(f"{gpu.power_w:.0f} of {limit:.0f} W" if limit else units.watts(gpu.power_w))
+    if gpu.mig_enabled:
+        parts.append(units.count(len(gpu.mig_instances or []), "MIG instance"))
+    if gpu.all_processes:
+        parts.append(units.count(len(gpu.all_processes), "process", "processes"))
+    if not gpu.visible:
+        parts.append("hidden from this process")
+    return Cell(" · ".join(parts), style="" if gpu.visible else "quiet")
+
+
+def _framework_cells(framework: FrameworkFacts) -> Iterator[Cell]:
+    if not framework.installed:
+        yield Cell("not installed", tone="error")
+    elif framework.state == "import-failed":
+        yield Cell("could not be imported", tone="error")
+    else:
+        devices: dict[tuple[Tone | None, str], list[str]] = {}
+        for device, placements in groupby(framework.placement, key=lambda each: each.device):
+            cell = _outcome(list(placements))
+            devices.setdefault((cell.tone, cell.text), []).append(device)
+        for (tone, text), names in devices.items():
+            yield Cell(text.replace("{}", units.listing(names, 8), 1), tone=tone)
+        if framework.state == "waiting":
+            yield Cell("waiting for its probe", tone="busy")
+
+
+def _outcome(placements: list[Placement]) -> Cell:
+    """What happened on one device, with `{}` for its name."""
+    ops = {status: [each for each in placements if each.status == status] for status in ("passed", "failed", "skipped")}
+    passed = units.listing(each.op for each in ops["passed"])
+    if ops["failed"]:
+        failed = units.listing(each.op for each in ops["failed"])
+        return Cell(f"{failed} failed on {{}}" + (f"; {passed} ran" if passed else ""), tone="error")
+    if ops["skipped"]:
+        return Cell(f"{{}} not verified: {ops['skipped'][0].detail}".replace("`", ""), tone="warning")
+    if placements[0].device == "cpu":
+        return Cell(f"{passed} ran on the CPU, not on a GPU", tone="info")
+    return Cell(f"{passed} ran on {{}}, results correct", tone="ok")

@@ -1,0 +1,126 @@
+"""A chart as a plain Plotly dict. Importing plotly itself can take seconds, and is not needed for this."""
+
+from __future__ import annotations
+
+import html
+from typing import Any
+
+from nbgpu.views.blocks import NEUTRAL
+from nbgpu.views.chart import Band, Chart, Curve
+from nbgpu.views.text import printable
+
+CONFIG = {
+    "displaylogo": False,
+    "responsive": True,
+    "showSendToCloud": False,
+    "modeBarButtonsToRemove": ["sendChartToCloud", "sendDataToCloud", "select2d", "lasso2d", "autoScale2d"],
+}
+GRID = "rgba(128,128,128,0.18)"
+ALARM = "#e5484d"
+_PANEL_PX, _GAP_PX, _TOP_PX, _BOTTOM_PX = 74, 30, 62, 38
+
+
+def plain(text: str) -> str:
+    """Plotly reads a little HTML, `%{}` templates and `$` formulas in its labels."""
+    return html.escape(printable(text), quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def figure(chart: Chart) -> dict[str, Any]:
+    rows = max(1, len(chart.panels))
+    inner = rows * (_PANEL_PX + _GAP_PX) - _GAP_PX
+    several = max((len(panel.curves) for panel in chart.panels), default=0) > 4
+    layout: dict[str, Any] = {
+        "template": {},
+        "height": inner + _TOP_PX + _BOTTOM_PX,
+        "margin": {"l": 52, "r": 48, "t": _TOP_PX, "b": _BOTTOM_PX},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "font": {"family": "system-ui, sans-serif", "size": 11, "color": NEUTRAL},
+        "modebar": {"bgcolor": "rgba(0,0,0,0)", "color": NEUTRAL, "activecolor": "#3b8ed0"},
+        "hovermode": "x unified",
+        "hoversubplots": "overlaying" if several else "axis",
+        "hoverlabel": {"bgcolor": "rgba(36,38,42,0.94)", "font": {"color": "#fff", "size": 11}, "namelength": -1},
+        "legend": {"orientation": "h", "x": 0, "y": 1 + 28 / inner, "yanchor": "bottom", "tracegroupgap": 0},
+        "showlegend": bool(chart.legend),
+        "uirevision": "nbgpu",
+        "xaxis": {
+            "anchor": "free",
+            "position": 0,
+            "ticksuffix": " s",
+            "hoverformat": ".2f",
+            "exponentformat": "none",
+            "gridcolor": GRID,
+            "zeroline": False,
+            "rangemode": "tozero",
+            "spikethickness": 1,
+            "spikecolor": NEUTRAL,
+        },
+        "annotations": [_band_label(band) for band in chart.bands if band.label],
+        "shapes": [_band(band, at) for at, band in enumerate(chart.bands)],
+    }
+    entries = [id(curve) for curve in chart.legend]
+    data = []
+    for row, panel in enumerate(chart.panels):
+        top = 1 - row * (_PANEL_PX + _GAP_PX) / inner
+        left, right = (str(number) if number > 1 else "" for number in (2 * row + 1, 2 * row + 2))
+        axis = {"anchor": "x", "rangemode": "tozero", "fixedrange": True, "nticks": 4, "zerolinecolor": GRID}
+        layout[f"yaxis{left}"] = {**axis, "domain": [max(0, top - _PANEL_PX / inner), top], "gridcolor": GRID}
+        if panel.top:
+            layout[f"yaxis{left}"]["range"] = [0, panel.top]
+        layout["annotations"].append(_title(panel.title, "left", top))
+        if any(curve.right for curve in panel.curves):
+            layout[f"yaxis{right}"] = {**axis, "overlaying": f"y{left}", "side": "right", "showgrid": False}
+            layout[f"yaxis{right}"]["tickmode"] = "auto"
+            layout["annotations"].append(_title(panel.right_title, "right", top))
+        data += [_trace(curve, f"y{right if curve.right else left}", id(curve) in entries) for curve in panel.curves]
+    if chart.simulated:
+        layout["annotations"].append(_title("simulated data", "right", 1))
+    return {"data": data, "layout": layout}
+
+
+def _trace(curve: Curve, axis: str, in_legend: bool) -> dict[str, Any]:
+    trace = {
+        "type": "scatter",
+        "mode": "lines" if len(curve.x) > 1 else "markers",
+        "name": plain((in_legend and curve.legend) or curve.name),
+        "x": curve.x,
+        "y": curve.y,
+        "yaxis": axis,
+        "line": {"color": curve.colour, "width": 1.6, "dash": curve.dash},
+        "hovertemplate": f"{plain(curve.name)}  %{{y}} {curve.unit}<extra></extra>",
+        "showlegend": in_legend,
+        "legendgroup": plain(curve.legend or ""),
+    }
+    if curve.fill:
+        red, green, blue = bytes.fromhex(curve.colour[1:])
+        trace.update(fill="tozeroy", fillcolor=f"rgba({red},{green},{blue},0.13)")
+    return trace
+
+
+def _title(text: str, side: str, top: float) -> dict[str, Any]:
+    place = {
+        "x": int(side == "right"),
+        "xanchor": side,
+        "xref": "paper",
+        "y": top,
+        "yanchor": "bottom",
+        "yref": "paper",
+    }
+    return {"text": f"<b>{plain(text)}</b>" if side == "left" else plain(text), "showarrow": False, **place}
+
+
+def band_opacity(band: Band, at: int) -> float:
+    return 0.12 if band.alarming else 0.1 if at % 2 else 0.03
+
+
+def _band(band: Band, at: int) -> dict[str, Any]:
+    place = {"x0": round(band.start, 2), "x1": round(band.end, 2), "y0": 0, "y1": 1, "yref": "paper"}
+    look = {"fillcolor": ALARM if band.alarming else NEUTRAL, "opacity": band_opacity(band, at), "line": {"width": 0}}
+    return {"type": "rect", "layer": "below", **place, **look}
+
+
+def _band_label(band: Band) -> dict[str, Any]:
+    place = {"x": round(band.start, 2), "xanchor": "left", "y": 1, "yref": "paper"}
+    if band.alarming:
+        return {"text": band.label, "showarrow": False, **place, "yanchor": "top", "font": {"color": ALARM}}
+    return {"text": plain(band.label), "showarrow": False, **place, "yanchor": "bottom", "yshift": 14}

@@ -1,0 +1,99 @@
+"""The view that grows while a cell runs."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import time
+from typing import Any
+
+from nbgpu.analysis.latest import latest
+from nbgpu.model import units
+from nbgpu.model.recording import Recording
+from nbgpu.views import frontend, html, svg
+from nbgpu.views.blocks import Block, Figures, Statement
+from nbgpu.views.chart import Charter
+from nbgpu.views.figure import figure
+
+_EVERY_S = 0.5
+_CPU_SHARE = 0.006
+"""Updates slow down so as to stay within this share of a core, which they take from the cell."""
+
+
+def choose(mode: str) -> str:
+    """What `--live` comes to in this front end: `widget`, `html` or `off`."""
+    kind = frontend.kind()
+    if kind in ("terminal", "captured") or (kind == "headless" and mode != "html"):
+        return "off"
+    if mode != "auto":
+        return mode
+    if kind == "colab":
+        return "html"
+    try:
+        from nbgpu.views import widget
+    except Exception:  # a broken widget package costs only the widget
+        return "html"
+    return "html" if widget.unacknowledged() else "widget"
+
+
+class LiveView:
+    def __init__(self, recording: Recording, mode: str) -> None:
+        self._recording = recording
+        self._charter = Charter(recording, budget=1600)
+        self._slot = frontend.Slot()
+        self._widget: Any = None
+        self._stopped = threading.Event()
+        # The context tells ipykernel which cell a thread's output belongs to.
+        run = contextvars.copy_context().run
+        self._thread = threading.Thread(target=run, args=(self._keep_updating,), name="nbgpu-live", daemon=True)
+        card = frontend.bundle(self._status())
+        if mode == "widget":
+            from nbgpu.views import widget
+
+            self._widget = widget.LiveChart(card["text/html"])
+            content, metadata = self._widget.bundle()
+            self._slot.update({**content, **card}, metadata)
+        else:
+            self._slot.update(card)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._stopped.set()
+        self._thread.join(2)
+        self._slot.clear()
+        if self._widget:
+            self._widget.close()
+
+    def update(self) -> None:
+        chart, card = self._charter.chart(), frontend.bundle(self._status())
+        if self._stopped.is_set():
+            return
+        if self._widget:
+            self._widget.show(card["text/html"], figure(chart) if chart.panels else None)
+        else:
+            picture = html.wrap(svg.image(chart)) if chart.panels else ""
+            self._slot.update({**card, "text/html": card["text/html"] + picture})
+
+    def _keep_updating(self) -> None:
+        pause = _EVERY_S
+        while not self._stopped.wait(pause):
+            began = time.thread_time()
+            with contextlib.suppress(Exception):  # the final card reports a recording that cannot be drawn
+                self.update()
+            pause = min(3.0, max(_EVERY_S, (time.thread_time() - began) / _CPU_SHARE))
+
+    def _status(self) -> list[Block]:
+        now = latest(self._recording)
+        items = [("Time", units.seconds(now["elapsed_s"]))]
+        if gpus := self._recording.gpus:
+            total = sum(gpu.memory_total_bytes or 0 for gpu in gpus)
+            items += [
+                ("GPUs busy" if len(gpus) > 1 else "GPU busy", units.percent(now["gpu_util_pct"])),
+                ("Memory", units.size_of(now["gpu_memory_bytes"], total)),
+                ("Power", units.watts(now["gpu_power_w"])),
+            ]
+        if now["cpu_cores"] is not None:
+            items += [("CPU", f"{now['cpu_cores']:.1f} cores"), ("RAM", units.size(now["ram_bytes"]))]
+        name = self._recording.header.name
+        return [Statement("busy", f"Profiling {name}" if name else "Profiling", lead=True), Figures(items)]

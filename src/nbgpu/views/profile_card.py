@@ -1,0 +1,121 @@
+"""The card of `%%gpuprofile`: the part above the chart, and the folded part below."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nbgpu.analysis.summary import GpuSummary, Summary
+from nbgpu.model import units
+from nbgpu.model.devices import LOCAL, Gpu
+from nbgpu.model.findings import Finding
+from nbgpu.views.blocks import SIMULATED, Block, Cell, Figures, Fold, Note, Statement, Table, colour, not_measured
+
+_ENDINGS = {
+    "error": "ended with an error",
+    "interrupted": "was interrupted",
+    "died": "died",
+    "running": "is still running",
+}
+_METHODS = {"counter": "from the energy counter", "integrated": "estimated from power readings"}
+
+
+def top(summary: Summary, findings: Sequence[Finding]) -> list[Block]:
+    statements = [Statement.of(finding, "Try") for finding in findings] or [Statement("info", _headline(summary))]
+    statements[0].lead = True
+    blocks: list[Block] = [*statements, Figures(figures(summary))]
+    if len(summary.gpus) > 1:
+        blocks.append(_gpu_table(summary))
+    return blocks + [Note(text) for text in _notes(summary)] + ([SIMULATED] if summary.recording.simulated else [])
+
+
+def bottom(summary: Summary) -> list[Block]:
+    return [*_energy(summary), *not_measured(summary.unavailable), _about(summary)]
+
+
+def figures(summary: Summary) -> list[tuple[str, str]]:
+    items = [("Time", units.seconds(summary.duration_s))]
+    if summary.gpus:
+        fullest, several = summary.fullest, len(summary.gpus) > 1
+        memory = units.size_of(fullest.memory_peak_bytes, fullest.memory_total_bytes) if fullest else units.UNKNOWN
+        known = [gpu for gpu in summary.gpus if gpu.energy_j is not None]
+        label = "GPU energy" if len(known) in (0, len(summary.gpus)) else f"Energy of {units.count(len(known), 'GPU')}"
+        estimated = ", estimated" if any(gpu.energy_method == "integrated" for gpu in known) else ""
+        items += [
+            ("GPUs busy" if several else "GPU busy", units.percent(summary.util_mean_pct)),
+            ("Peak memory, fullest GPU" if several else "Peak memory", memory),
+            (label + estimated, units.energy(summary.energy_j, summary.energy_error_j)),
+        ]
+    for host in (host for host in summary.hosts if host.name == LOCAL):
+        if host.cpu_mean_cores is not None and host.cpu_limit_cores:
+            items.append(("CPU", f"{host.cpu_mean_cores:.1f} of {units.count(host.cpu_limit_cores, 'core')}"))
+        items.append(("Peak RAM", units.size_of(host.memory_peak_bytes, host.memory_limit_bytes)))
+        if host.energy_j is not None:
+            items.append(("CPU and DRAM energy", units.energy(host.energy_j)))
+    return items
+
+
+def _headline(summary: Summary) -> str:
+    subject, took = summary.recording.header.subject, units.seconds(summary.duration_s)
+    if summary.util_mean_pct is None:
+        return f"This {subject} ran for {took}."
+    who = "The GPUs were" if len(summary.gpus) > 1 else "The GPU was"
+    return f"{who} busy for {summary.util_mean_pct:.0f}% of this {subject}'s {took}."
+
+
+def _notes(summary: Summary) -> list[str]:
+    recording, notes = summary.recording, []
+    if recording.status in _ENDINGS:
+        error = f": {units.shorten(recording.end.error, 160)}" if recording.end and recording.end.error else "."
+        notes.append(f"The {recording.header.subject} {_ENDINGS[recording.status]}{error}")
+    if summary.no_gpu_reason:
+        notes.append(f"No GPU data: {summary.no_gpu_reason}.")
+    if shared := [gpu.label for gpu, each in summary.pairs if each.other_processes]:
+        notes.append(f"Other processes were on {units.listing(shared)}: the figures are for the whole device.")
+    return notes
+
+
+def _gpu_table(summary: Summary) -> Table:
+    def row(gpu: Gpu, each: GpuSummary) -> list[str | Cell]:
+        busy = each.util_mean_pct
+        return [
+            Cell(gpu.label, swatch=colour(gpu.index)),
+            gpu.name or units.UNKNOWN,
+            Cell(units.percent(busy), bar=None if busy is None else busy / 100),
+            units.size_of(each.memory_peak_bytes, each.memory_total_bytes),
+            units.watts(each.power_mean_w),
+            units.energy(each.energy_j, each.energy_error_j),
+        ]
+
+    header = ["", "", "Busy", "Peak memory", "Mean power", "Energy"]
+    return Table([row(*pair) for pair in summary.pairs], header, numeric=(2, 3, 4, 5))
+
+
+def _energy(summary: Summary) -> list[Block]:
+    rows = []
+    for gpu, each in summary.pairs:
+        if each.energy_j is not None:
+            about = [_METHODS[each.energy_method or "integrated"]]
+            if each.energy_above_idle_j is not None:
+                about.append(f"{units.energy(each.energy_above_idle_j)} above idle")
+            if each.energy_method == "counter" and each.energy_integrated_j is not None:
+                about.append(f"power readings give {units.energy(each.energy_integrated_j)}")
+            text = "; ".join(about) + (f". {each.energy_remark}" if each.energy_remark else "")
+            rows.append([gpu.label, units.energy(each.energy_j, each.energy_error_j), text])
+    for host in summary.hosts:
+        for domain, joules in host.energy_by_domain_j.items():
+            rows.append([domain, units.energy(joules), "from RAPL, for the whole machine"])
+    return [Fold("Energy", [Table(rows[:40], numeric=(1,))])] if rows else []
+
+
+def _about(summary: Summary) -> Fold:
+    header, environment = summary.recording.header, summary.environment
+    rows = {
+        "Name": header.name,
+        "Id": header.id,
+        "Tags": ", ".join(f"{key}={value}" for key, value in header.tags.items()),
+        "Samples": f"{summary.samples:,}, every {header.interval_s:g} s",
+        "Driver": environment["driver"],
+        "Frameworks": ", ".join(f"{name} {version}" for name, version in environment["frameworks"].items()),
+        "System": " · ".join(filter(None, (environment[key] for key in ("os", "cpu", "power_source")))),
+    }
+    return Fold("This run", [Table([[name, value] for name, value in rows.items() if value])])

@@ -1,0 +1,92 @@
+"""A chart as a static picture, for wherever scripts do not run."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Iterator
+
+from nbgpu.views.blocks import NEUTRAL
+from nbgpu.views.chart import Chart, Curve, Panel
+from nbgpu.views.figure import ALARM, GRID, band_opacity
+from nbgpu.views.html import escape
+
+_WIDTH, _LEFT, _RIGHT = 900, 52, 852
+_PANEL, _GAP, _TOP, _BOTTOM = 74, 30, 58, 26
+_DASHES = {"solid": "none", "dash": "7 4", "dashdot": "7 3 2 3", "longdash": "13 5", "dot": "2 3"}
+
+
+def image(chart: Chart) -> str:
+    """An `<img>`, because an untrusted notebook strips inline SVG."""
+    data = base64.b64encode(svg(chart).encode()).decode()
+    about = escape("Chart over time: " + "; ".join(panel.title for panel in chart.panels))
+    return f'<img alt="{about}" src="data:image/svg+xml;base64,{data}">'
+
+
+def svg(chart: Chart) -> str:
+    bottom = _TOP + max(1, len(chart.panels)) * (_PANEL + _GAP) - _GAP
+    span = max(chart.duration_s, 0.01)
+    parts = list(_legend(chart))
+    for at, band in enumerate(chart.bands):
+        left, right, colour = _x(band.start, span), _x(band.end, span), ALARM if band.alarming else NEUTRAL
+        size = f'width="{right - left:.1f}" height="{bottom - _TOP}"'
+        parts.append(f'<rect x="{left:.1f}" y="{_TOP}" {size} fill="{colour}" opacity="{band_opacity(band, at)}"/>')
+        if band.label:
+            parts.append(_text(left + 2, _TOP + 12 if band.alarming else _TOP - 20, band.label, f'fill="{colour}"'))
+    step = _round_up(span / 8)
+    for tick in range(int(span / step) + 1):
+        parts.append(_text(_x(tick * step, span), bottom + 16, f"{tick * step:g} s", 'text-anchor="middle"'))
+    for row, panel in enumerate(chart.panels):
+        parts += _panel(panel, _TOP + row * (_PANEL + _GAP), span)
+    if chart.simulated:
+        parts.append(_text(_RIGHT, _TOP - 6, "simulated data", 'text-anchor="end"'))
+    frame = f'viewBox="0 0 {_WIDTH} {bottom + _BOTTOM}" font-family="system-ui, sans-serif" font-size="11"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {frame} fill="{NEUTRAL}">{"".join(parts)}</svg>'
+
+
+def _x(t: float, span: float) -> float:
+    return _LEFT + (_RIGHT - _LEFT) * min(1.0, t / span)
+
+
+def _text(x: float, y: float, text: str, attributes: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(text)}</text>'
+
+
+def _stroke(curve: Curve) -> str:
+    return f'fill="none" stroke="{curve.colour}" stroke-width="1.5" stroke-dasharray="{_DASHES[curve.dash]}"'
+
+
+def _round_up(value: float, steps: tuple[float, ...] = (1, 2, 5, 10)) -> float:
+    power = 10.0 ** math.floor(math.log10(max(value, 1e-3)))
+    return power * next((step for step in steps if step * power >= value), 10)
+
+
+def _legend(chart: Chart) -> Iterator[str]:
+    x, y = float(_LEFT), 10
+    for curve in chart.legend:
+        width = 44 + 6.2 * len(curve.legend or "")
+        if x + width > _WIDTH:
+            x, y = _LEFT, y + 14
+        yield f'<path d="M{x:.0f} {y}h26" {_stroke(curve)}/>' + _text(x + 31, y + 4, curve.legend or "")
+        x += width
+
+
+def _panel(panel: Panel, top: int, span: float) -> Iterator[str]:
+    yield _text(_LEFT, top - 6, panel.title, 'font-weight="600"')
+    yield "".join(f'<path d="M{_LEFT} {top + _PANEL * part}H{_RIGHT}" stroke="{GRID}"/>' for part in (0, 0.5, 1))
+    for right in (False, True):
+        curves = [curve for curve in panel.curves if curve.right == right]
+        if not curves:
+            continue
+        highest = _round_up(max(max(curve.y) for curve in curves) or 1, (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10))
+        highest = 100 if panel.top and not right else highest
+        x, anchor = (_RIGHT + 5, "") if right else (_LEFT - 5, 'text-anchor="end"')
+        yield from (_text(x, top + 4 + _PANEL * (1 - part), f"{highest * part:g}", anchor) for part in (0, 0.5, 1))
+        if right:
+            yield _text(_RIGHT, top - 6, panel.right_title, 'text-anchor="end"')
+        for curve in curves:
+            xs, base = [_x(t, span) for t in curve.x], top + _PANEL
+            line = " ".join(f"{x:.0f},{base - _PANEL * y / highest:.1f}" for x, y in zip(xs, curve.y, strict=True))
+            if curve.fill:
+                yield f'<path d="M{xs[0]:.0f},{base} {line} V{base}z" fill="{curve.colour}" opacity=".13"/>'
+            yield f'<polyline points="{line}" {_stroke(curve)}/>'

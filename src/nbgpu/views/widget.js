@@ -1,0 +1,54 @@
+// Draws the live chart. The kernel sends `card` (HTML that it has escaped) and `figure` (Plotly JSON).
+
+async function loadPlotly(model) {
+  const library = await model.widget_manager.get_model(model.get("library"));
+  const text = atob(library.get("script"));
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  const script = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).blob();
+  // The bundle is UMD: give it a CommonJS module to fill, and hide any AMD loader from it.
+  const parts = ["const module={exports:{}},exports=module.exports,define=undefined;", script, "\nexport default module.exports;"];
+  const url = URL.createObjectURL(new Blob(parts, { type: "text/javascript" }));
+  const pagesOwn = globalThis.Plotly;
+  try {
+    return (await import(url)).default;
+  } finally {
+    globalThis.Plotly = pagesOwn;
+    URL.revokeObjectURL(url);
+  }
+}
+
+function render({ model, el }) {
+  const card = el.appendChild(document.createElement("div"));
+  const plot = el.appendChild(document.createElement("div"));
+  plot.className = "nbgpu-live";
+  el.style.width = "100%";
+  let Plotly = null;
+  let frame = null;
+  let removed = false;
+
+  function draw() {
+    frame = null;
+    card.innerHTML = model.get("card");
+    // A redraw in mid-drag would drop the user's zoom box.
+    if (Plotly && model.get("figure") && !plot._dragging) Plotly.react(plot, JSON.parse(model.get("figure")));
+  }
+  function schedule() {
+    if (!removed) frame ??= requestAnimationFrame(draw);
+  }
+
+  model.on("change:card", schedule);
+  model.on("change:figure", schedule);
+  (globalThis.nbgpuPlotly ??= loadPlotly(model)).then(
+    (loaded) => { Plotly = loaded; schedule(); },
+    (error) => { globalThis.nbgpuPlotly = null; plot.textContent = `The live chart could not be loaded: ${error}`; },
+  );
+  draw();
+  return () => {
+    removed = true;
+    cancelAnimationFrame(frame);
+    Plotly?.purge(plot);
+  };
+}
+
+export default { render };

@@ -1,0 +1,97 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import simgpu
+from support import TESTS, Kernel, need
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def env(tmp_path, monkeypatch):
+    """The environment of a child process, with a cache and IPython settings of its own."""
+    monkeypatch.setenv("NBGPU_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8")
+    for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "SLURM_JOB_ID", "COLAB_RELEASE_TAG"):
+        monkeypatch.delenv(name, raising=False)
+    return dict(os.environ)
+
+
+@pytest.fixture
+def no_gpu(env):
+    if shutil.which("nvidia-smi") or sys.platform != "linux":
+        pytest.skip("needs a Linux machine without a GPU")
+    return env
+
+
+@pytest.fixture
+def sim(env, tmp_path):
+    """`sim("T4", "H100")` gives the machine and the environment in which a child sees it."""
+    need(sys.platform == "linux" and shutil.which("cc"), "Linux and a C compiler, for the simulator")
+
+    def create(*models, cupy=False, **options):
+        machine, child = simgpu.create(tmp_path, list(models), **options)
+        if cupy:
+            child = simgpu.with_cuda(child, machine.gpus[: len(models)])
+            child["PYTHONPATH"] += os.pathsep + str(TESTS / "standin")
+            child["STANDIN_LOG"] = str(tmp_path / "contexts")
+        return machine, child
+
+    return create
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    """`kernel(env)` starts a real kernel with nbgpu loaded. `gpu` is the first simulated GPU, if there is one."""
+    started = []
+
+    def start(env, load=True):
+        started.append(new := Kernel(env, tmp_path))
+        if load:
+            new.must("%load_ext nbgpu\nimport os, sys, time, nbgpu")
+        if "SIMGPU_STATE" in env:
+            new.must("import simgpu; machine = simgpu.attach(); gpu = machine.gpus[0]")
+        return new
+
+    yield start
+    for each in started:
+        each.close()
+
+
+@pytest.fixture
+def stranger():
+    """The PID of a live process that is no descendant of what the test starts."""
+    with subprocess.Popen([sys.executable, "-c", "input()", "--secret-token"], stdin=subprocess.PIPE) as process:
+        yield process.pid
+        process.kill()
+
+
+@pytest.fixture
+def system_root(tmp_path, env, monkeypatch):
+    """`system_root({path: text})` puts files in place of /proc, /sys and /dev, here and in children."""
+    root = tmp_path / "root"
+    monkeypatch.setenv("_NBGPU_SYSTEM_ROOT", str(root))
+    env["_NBGPU_SYSTEM_ROOT"] = str(root)
+
+    def write(files):
+        for path, text in files.items():
+            target = root / path.lstrip("/")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_text(f"{text}\n")
+        return root
+
+    return write

@@ -1,0 +1,93 @@
+"""JupyterLab in headless Chromium."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+
+import nbformat
+
+from support import need, need_modules, wait_until
+
+_QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync"]
+_OFFLINE = [
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.news_url=None",
+    "--LabApp.extension_manager=readonly",
+]
+
+
+@contextlib.contextmanager
+def browser():
+    need_modules("playwright")
+    from playwright.sync_api import sync_playwright
+
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    need(path, "Chromium on PATH")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        yield chromium
+        chromium.close()
+
+
+class Lab:
+    def __init__(self, chromium, folder, env, *, dark=False, size=(1150, 1000), settings=()):
+        need_modules("jupyterlab")
+        self.folder, self.token = folder, secrets.token_hex(16)
+        state = folder / ".jupyter"
+        preferences = state / "settings" / "@jupyterlab" / "apputils-extension"
+        preferences.mkdir(parents=True, exist_ok=True)
+        theme = "JupyterLab Dark" if dark else "JupyterLab Light"
+        (preferences / "themes.jupyterlab-settings").write_text(json.dumps({"theme": theme}))
+        (preferences / "notification.jupyterlab-settings").write_text(json.dumps({"fetchNews": "false"}))
+        folders = {"JUPYTERLAB_SETTINGS_DIR": "settings", "JUPYTERLAB_WORKSPACES_DIR": "workspaces"}
+        folders.update(JUPYTER_RUNTIME_DIR="runtime", JUPYTER_CONFIG_DIR="config", JUPYTER_DATA_DIR="data")
+        command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1", *_OFFLINE]
+        command += [f"--IdentityProvider.token={self.token}", "--expose-app-in-browser", *settings]
+        with open(state / "log", "w") as log:
+            env = {**env, **{name: str(state / part) for name, part in folders.items()}}
+            self.server = subprocess.Popen(command, env=env, cwd=folder, stdout=log, stderr=log)
+        about = state / "runtime" / f"jpserver-{self.server.pid}.json"
+        wait_until(lambda: about.exists() and about.read_text().endswith("}"), "JupyterLab to start", 120)
+        self.url = json.loads(about.read_text())["url"]
+        self.page = chromium.new_page(viewport={"width": size[0], "height": size[1]})
+        self.page.set_default_timeout(120_000)
+        self.outside = []
+        self.page.route(lambda url: not url.startswith((self.url, "blob:", "data:")), self._refuse)
+
+    def _refuse(self, route):
+        self.outside.append(route.request.url)
+        route.abort()
+
+    def new(self, name, *cells):
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        nbformat.write(notebook, os.fspath(self.folder / name))
+        self.open(name)
+
+    def open(self, name):
+        self.page.goto(f"{self.url}doc/tree/{name}?token={self.token}")
+        self.wait_idle()
+        self.page.evaluate("jupyterapp.shell.collapseLeft()")
+
+    def wait_idle(self):
+        session = "window.jupyterapp?.shell.currentWidget?.sessionContext"
+        self.page.wait_for_function(f"{session}?.isReady && {session}.kernelDisplayStatus === 'idle'")
+
+    def command(self, name, wait=True):
+        self.page.evaluate(f"async () => {{ {'await' if wait else ''} jupyterapp.commands.execute('{name}'); }}")
+
+    def run(self, index, wait=True):
+        self.page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
+        self.command("notebook:run-cell", wait)
+
+    def output(self, index):
+        return self.page.locator(".jp-Cell").nth(index).locator(".jp-OutputArea")
+
+    def close(self):
+        self.page.close()
+        self.server.terminate()
+        self.server.wait(60)

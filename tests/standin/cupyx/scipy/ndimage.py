@@ -1,0 +1,6 @@
+import cupy
+import scipy.ndimage
+
+
+def correlate(values, weights):
+    return scipy.ndimage.correlate(values, weights).view(cupy.ndarray)
