@@ -42,6 +42,7 @@ class Cell:
     swatch: str | None = None
     bar: float | None = None
     """A share from 0 to 1, drawn beside the text."""
+    bar_colour: str = PALETTE[0]
     style: Literal["", "code", "quiet"] = ""
 
 

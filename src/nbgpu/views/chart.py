@@ -16,7 +16,8 @@ from nbgpu.views.blocks import NEUTRAL, colour
 POINT_BUDGET = 1900
 """For a whole chart. A saved notebook spends about 60 bytes on a point, and a cell may take 200 kB."""
 _ENERGY_POINTS = 40
-_DASHES = ("solid", "dash", "dashdot", "longdash")
+DASHED, DOTTED = "7px,3px", "2px,3px"
+_DASHES = ("solid", DASHED, "9px,2px,2px,2px", "3px,2px")
 _MOST_BANDS = 40
 
 
@@ -113,13 +114,13 @@ class Charter:
         return curves
 
     def _utilization(self, gpus: list[Gpu]) -> Panel:
-        return Panel("GPU utilization (%)", self._per_gpu(gpus, "gpu_util", "%"), top=105)
+        return Panel("GPU utilization (%)", self._per_gpu(gpus, "gpu_util", "%"), top=100)
 
     def _memory(self, gpus: list[Gpu]) -> Panel:
         totals = {gpu.memory_total_bytes for gpu in gpus}
         of = f", of {total / GIB:.1f}" if len(totals) == 1 and (total := totals.pop()) else ""
         curves = self._per_gpu(gpus, "gpu_memory", "GiB", GIB)
-        own = self._details(gpus, {"gpu_own_memory": ("own memory", "dash")}, "GiB", GIB)
+        own = self._details(gpus, {"gpu_own_memory": ("own memory", DASHED)}, "GiB", GIB)
         if own and curves and max(own[0].y) < 0.95 * max(curves[0].y):
             curves += own
         return Panel(f"GPU memory (GiB{of})", curves)
@@ -135,7 +136,7 @@ class Charter:
             final = (summary and summary.energy_j) or joules[-1]
             unit, scale = ("J", 1) if final < 3600 else ("Wh", 3600)
             values = [round(each * final / (joules[-1] or 1) / scale, 2) for each in joules]
-            panel.curves.append(Curve("energy", [round(t, 2) for t in times], values, unit, dash="dot", right=True))
+            panel.curves.append(Curve("energy", [round(t, 2) for t in times], values, unit, dash=DOTTED, right=True))
             panel.right_title = f"Energy{', all GPUs' if len(gpus) > 1 else ''} ({unit}), dotted"
         return panel
 
@@ -147,10 +148,11 @@ class Charter:
         cpu = self._curve(recording.of_host(LOCAL, "cpu_own"), "CPU", "cores")
         ram = self._curve(recording.of_host(LOCAL, "ram"), "RAM", "GiB", GIB)
         for curve in cpu:
-            curve.fill = True
+            curve.x, curve.y, curve.fill = [0.0, *curve.x], [curve.y[0], *curve.y], True
+        top = 1.2 if cpu and max(cpu[0].y) < 1.15 else None  # or the noise of an idle cell would fill the panel
         for curve in ram:
-            curve.dash, curve.right = "dot", True
-        return Panel(f"CPU (cores{cores})", cpu + ram, f"RAM (GiB{limit}), dotted")
+            curve.dash, curve.right = DOTTED, True
+        return Panel(f"CPU (cores{cores})", cpu + ram, f"RAM (GiB{limit}), dotted", top)
 
 
 def _throttling(recording: Recording) -> list[Band]:

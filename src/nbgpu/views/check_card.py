@@ -91,7 +91,9 @@ def _framework_cells(framework: FrameworkFacts) -> Iterator[Cell]:
             cell = _outcome(list(placements))
             devices.setdefault((cell.tone, cell.text), []).append(device)
         for (tone, text), names in devices.items():
-            yield Cell(text.replace("{}", units.listing(names, 8), 1), tone=tone)
+            in_order = len(names) > 2 and names == [f"cuda:{ordinal}" for ordinal in range(len(names))]
+            where = f"cuda:0 to {names[-1]}" if in_order else units.listing(names, 8)
+            yield Cell(text.replace("{}", where, 1), tone=tone)
         if framework.state == "waiting":
             yield Cell("waiting for its probe", tone="busy")
 

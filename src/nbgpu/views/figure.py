@@ -46,6 +46,8 @@ def figure(chart: Chart) -> dict[str, Any]:
         "xaxis": {
             "anchor": "free",
             "position": 0,
+            "ticks": "outside",
+            "tickcolor": GRID,
             "ticksuffix": " s",
             "hoverformat": ".2f",
             "exponentformat": "none",
@@ -63,10 +65,19 @@ def figure(chart: Chart) -> dict[str, Any]:
     for row, panel in enumerate(chart.panels):
         top = 1 - row * (_PANEL_PX + _GAP_PX) / inner
         left, right = (str(number) if number > 1 else "" for number in (2 * row + 1, 2 * row + 2))
-        axis = {"anchor": "x", "rangemode": "tozero", "fixedrange": True, "nticks": 4, "zerolinecolor": GRID}
+        axis = {
+            "anchor": "x",
+            "rangemode": "tozero",
+            "fixedrange": True,
+            "nticks": 4,
+            "ticks": "outside",
+            "ticklen": 3,
+            "tickcolor": GRID,
+            "zerolinecolor": GRID,
+        }
         layout[f"yaxis{left}"] = {**axis, "domain": [max(0, top - _PANEL_PX / inner), top], "gridcolor": GRID}
         if panel.top:
-            layout[f"yaxis{left}"]["range"] = [0, panel.top]
+            layout[f"yaxis{left}"]["range"] = [0, 1.05 * panel.top]
         layout["annotations"].append(_title(panel.title, "left", top))
         if any(curve.right for curve in panel.curves):
             layout[f"yaxis{right}"] = {**axis, "overlaying": f"y{left}", "side": "right", "showgrid": False}

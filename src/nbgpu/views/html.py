@@ -94,5 +94,6 @@ def _cell(cell: str | Cell) -> str:
     if cell.swatch:
         markup = f'<i class="swatch" style="background:{cell.swatch}"></i>{markup}'
     if cell.bar is not None:
-        markup += f'<i class="bar"><i style="width:{100 * min(1.0, max(0.0, cell.bar)):.0f}%"></i></i>'
+        look = f"width:{100 * min(1.0, max(0.0, cell.bar)):.0f}%;background:{cell.bar_colour}"
+        markup += f'<i class="bar"><i style="{look}"></i></i>'
     return markup

@@ -80,7 +80,7 @@ def _gpu_table(summary: Summary) -> Table:
         return [
             Cell(gpu.label, swatch=colour(gpu.index)),
             gpu.name or units.UNKNOWN,
-            Cell(units.percent(busy), bar=None if busy is None else busy / 100),
+            Cell(units.percent(busy), bar=None if busy is None else busy / 100, bar_colour=colour(gpu.index)),
             units.size_of(each.memory_peak_bytes, each.memory_total_bytes),
             units.watts(each.power_mean_w),
             units.energy(each.energy_j, each.energy_error_j),

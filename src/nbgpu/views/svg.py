@@ -13,7 +13,6 @@ from nbgpu.views.html import escape
 
 _WIDTH, _LEFT, _RIGHT = 900, 52, 852
 _PANEL, _GAP, _TOP, _BOTTOM = 74, 30, 58, 26
-_DASHES = {"solid": "none", "dash": "7 4", "dashdot": "7 3 2 3", "longdash": "13 5", "dot": "2 3"}
 
 
 def image(chart: Chart) -> str:
@@ -53,7 +52,8 @@ def _text(x: float, y: float, text: str, attributes: str = "") -> str:
 
 
 def _stroke(curve: Curve) -> str:
-    return f'fill="none" stroke="{curve.colour}" stroke-width="1.5" stroke-dasharray="{_DASHES[curve.dash]}"'
+    dashes = "none" if curve.dash == "solid" else curve.dash
+    return f'fill="none" stroke="{curve.colour}" stroke-width="1.5" stroke-dasharray="{dashes}"'
 
 
 def _round_up(value: float, steps: tuple[float, ...] = (1, 2, 5, 10)) -> float:
@@ -79,7 +79,7 @@ def _panel(panel: Panel, top: int, span: float) -> Iterator[str]:
         if not curves:
             continue
         highest = _round_up(max(max(curve.y) for curve in curves) or 1, (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10))
-        highest = 100 if panel.top and not right else highest
+        highest = panel.top if panel.top and not right else highest
         x, anchor = (_RIGHT + 5, "") if right else (_LEFT - 5, 'text-anchor="end"')
         yield from (_text(x, top + 4 + _PANEL * (1 - part), f"{highest * part:g}", anchor) for part in (0, 0.5, 1))
         if right:

@@ -25,5 +25,5 @@ def probes(facts: Facts) -> Iterator[Finding]:
 
 
 def unverified(facts: Facts) -> Iterator[Finding]:
-    if facts.gpus and not facts.verified and not any(each.broken for each in facts.frameworks):
+    if facts.gpus and not facts.verified and not any(each.broken or each.state == "hung" for each in facts.frameworks):
         yield Finding("not-verified", "warning", "No work on a GPU was verified.")

@@ -1,0 +1,117 @@
+"""JupyterLab and exported pages, in headless Chromium."""
+
+import re
+
+import lab
+import nbformat
+import pytest
+from nbconvert import HTMLExporter
+
+from nbgpu.views import plotly_js
+
+pytestmark = pytest.mark.browser
+SETUP = "%load_ext nbgpu\nimport os, time, simgpu\ngpu = simgpu.attach().gpus[0]"
+LIVE = "document.querySelector('.nbgpu-live')"
+
+
+def until_told(options=""):
+    return f"%%gpuprofile {options}\nwhile not os.path.exists('stop'):\n    gpu.run(0.2)\nos.remove('stop')"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with lab.browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+def jupyter(chromium, sim, tmp_path):
+    session = lab.Lab(chromium, tmp_path, sim("T4", cupy=True)[1])
+    yield session
+    session.close()
+
+
+def test_the_chart_grows_keeps_its_zoom_and_survives_reopening(jupyter, chromium, tmp_path):
+    page = jupyter.page
+    jupyter.new("a.ipynb", SETUP, "%gpucheck cupy", until_told(), until_told())
+    jupyter.run(0)
+    jupyter.run(1)
+    jupyter.output(1).get_by_text("CuPy computes on your Tesla T4").wait_for()
+    for cell in (2, 3):  # the second shows that the browser's acknowledgement arrived
+        jupyter.run(cell, wait=False)
+        page.wait_for_function(f"{LIVE}?.data?.[0].x.length > 5")
+        area = page.locator(".nbgpu-live .nsewdrag").first
+        area.scroll_into_view_if_needed()
+        box = area.bounding_box()
+        page.mouse.move(box["x"] + 200, box["y"] + 30)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 500, box["y"] + 30, steps=4)
+        page.mouse.up()
+        page.wait_for_function(f"{LIVE}.layout.xaxis.autorange === false")
+        zoom, newest = page.evaluate(f"[{LIVE}._fullLayout.xaxis.range, {LIVE}.data[0].x.at(-1)]")
+        page.wait_for_function(f"{LIVE}.data[0].x.at(-1) > {newest} + 1")
+        assert page.evaluate(f"{LIVE}._fullLayout.xaxis.range") == zoom
+        titles = page.evaluate(f"[...{LIVE}.querySelectorAll('.modebar-btn')].map(b => b.dataset.title).join()")
+        assert "Zoom" in titles
+        assert not re.search("share|cloud|studio", titles, re.IGNORECASE)
+        (tmp_path / "stop").touch()
+        jupyter.output(cell).get_by_text("GPU energy", exact=True).wait_for()
+        jupyter.wait_idle()
+    assert page.locator(".nbgpu-live").count() == 0
+
+    jupyter.command("docmanager:save")
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    jupyter.open("a.ipynb")
+    output = jupyter.output(2)
+    output.get_by_text("GPU energy", exact=True).wait_for()
+    output.locator(".jp-RenderedPlotly").hover()
+    output.locator(".scatterlayer .trace").first.wait_for(state="attached")
+    assert "model not found" not in page.inner_text("body")
+    assert jupyter.outside == []
+
+    exported = chromium.new_page(offline=True)
+    exported.set_content(HTMLExporter().from_notebook_node(nbformat.read(tmp_path / "a.ipynb", 4))[0])
+    assert exported.get_by_text("GPU energy", exact=True).first.is_visible()
+    assert exported.evaluate("document.querySelector('.nbgpu img').naturalWidth") > 0
+
+
+def test_html_mode_is_live_without_any_widget_extension(chromium, sim, tmp_path):
+    disabled = '{"disabledExtensions": {"anywidget": true, "@jupyter-widgets/jupyterlab-manager": true}}'
+    (tmp_path / ".jupyter/config/labconfig").mkdir(parents=True)
+    (tmp_path / ".jupyter/config/labconfig/page_config.json").write_text(disabled)
+    jupyter = lab.Lab(chromium, tmp_path, sim("T4")[1])
+    try:
+        jupyter.new("a.ipynb", SETUP, "%%gpuprofile\npass", until_told())
+        jupyter.run(0)
+        jupyter.run(1)
+        jupyter.run(2, wait=False)
+        picture = "document.querySelectorAll('.jp-Cell')[2].querySelector('.nbgpu img')?.src"
+        first = jupyter.page.wait_for_function(picture).json_value()
+        jupyter.page.wait_for_function(f"first => ({picture} ?? first) !== first", arg=first)
+        (tmp_path / "stop").touch()
+        jupyter.output(2).get_by_text("GPU energy", exact=True).wait_for()
+    finally:
+        jupyter.close()
+
+
+@pytest.mark.parametrize("online", [True, False])
+def test_colabs_output_works_in_a_sandboxed_iframe(chromium, sim, kernel, online):
+    k = kernel(sim("T4")[1])
+    k.must("import types; sys.modules['google.colab'] = types.ModuleType('google.colab')")
+    output = k.must("%%gpuprofile\ngpu.run(0.5)", interactive=True).html
+    page, asked = chromium.new_page(), []
+
+    def cdn(route):
+        asked.append(route.request.url)
+        route.fulfill(path=plotly_js.path()) if online else route.abort()
+
+    page.route(re.compile("^https:"), cdn)
+    page.route("https://output.test/", lambda route: route.fulfill(body=output, content_type="text/html"))
+    page.set_content('<iframe sandbox="allow-scripts" width=900 height=800 src="https://output.test/"></iframe>')
+    frame = page.frame_locator("iframe")
+    if online:
+        frame.locator(".scatterlayer .trace").first.wait_for(state="attached")
+        frame.locator("img").wait_for(state="detached")
+    else:
+        assert frame.locator("img").is_visible()
+    assert asked == [plotly_js.cdn_url()]

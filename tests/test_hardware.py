@@ -1,0 +1,92 @@
+"""The same paths on a real GPU: `pytest -m gpu`. Set NBGPU_TEST_KEEP to a folder to keep a report and a recording."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import check, codes, need_modules, profiled, script
+
+pytestmark = pytest.mark.gpu
+GIB = 2**30
+WORK = {
+    "torch": ("import torch; x = torch.randn(8192, 8192, device='cuda')", "y = x @ x", "torch.cuda.synchronize()"),
+    "jax": ("import jax; x = jax.numpy.ones((8192, 8192))", "y = x @ x", "y.block_until_ready()"),
+    "cupy": ("import cupy; x = cupy.ones((8192, 8192), 'float32')", "y = x @ x", "cupy.cuda.Device().synchronize()"),
+}
+
+
+@pytest.fixture(autouse=True)
+def real_gpu(env):
+    if not shutil.which("nvidia-smi") or subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode:
+        pytest.skip("needs a real NVIDIA GPU")
+    env.update(CUDA_VISIBLE_DEVICES=smi("uuid")[0], XLA_PYTHON_CLIENT_PREALLOCATE="false")
+
+
+def smi(fields):
+    command = ["nvidia-smi", "-i", "0", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    return subprocess.check_output(command, text=True).strip().split(", ")
+
+
+def kept(tmp_path, name):
+    return Path(os.environ.get("NBGPU_TEST_KEEP", tmp_path), name)
+
+
+def busy_for(seconds, name):
+    _, step, wait = WORK[name]
+    return f"end = time.time() + {seconds}\nwhile time.time() < end:\n    {step}; {wait}"
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_the_check_passes_and_agrees_with_nvidia_smi(env, tmp_path, name):
+    need_modules(name)
+    report = check(env, name, "--save", kept(tmp_path, f"check-{name}.json"))
+    assert (report["ok"], codes(report)) == (True, [])
+    assert [(each["status"], each["ran_on"]) for each in report["frameworks"][0]["placement"]] == [
+        ("passed", "cuda:0")
+    ] * 3
+    assert "libcublas" in [library["name"] for library in report["frameworks"][0]["libraries"]]
+    gpu = report["gpus"][0]
+    seen = [gpu["uuid"], gpu["name"], report["driver"]["version"], str(gpu["memory_total_bytes"] // 2**20)]
+    assert seen == smi("uuid,name,driver_version,memory.total")
+    assert not report["driver"]["simulated"]
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_a_busy_gpu_is_measured(env, tmp_path, name):
+    need_modules(name)
+    code = f"{'; '.join(WORK[name])}\nwith nbgpu.profile() as p:\n    exec({busy_for(6, name)!r})"
+    run = script(env, f"{code}\np.save({str(kept(tmp_path, name + '.nbgpu'))!r}); print(json.dumps(p.to_dict()))")
+    (gpu,) = run["gpus"]
+    assert gpu["util_mean_pct"] > 80
+    assert gpu["memory_peak_bytes"] > GIB / 2
+    assert gpu["energy_j"] == pytest.approx(gpu["energy_integrated_j"], rel=0.15)
+    assert 0.3 < gpu["power_mean_w"] / run["environment"]["power_limits_w"][0] < 1.1
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_queued_work_is_awaited(env, name):
+    need_modules(name)
+    _, step, wait = WORK[name]
+    before = (
+        f"{'; '.join(WORK[name])}\nbegan = time.time()\nfor _ in range(40): {step}\n{wait}\ntook = time.time() - began"
+    )
+    code = f"{before}\nwith nbgpu.profile() as p:\n    for _ in range(40): {step}"
+    assert script(env, f"{code}\nprint(p.to_dict()['duration_s'] / took)") > 0.6
+
+
+def test_neither_magic_initialises_cuda_in_the_kernel(env, kernel):
+    need_modules("torch")
+    k = kernel(env)
+    k.must("import torch; from nbgpu import libcuda")
+    k.must("%gpucheck --require")
+    k.must("%%gpuprofile\ntime.sleep(0.5)")
+    assert k.value("libcuda.loaded_driver() and libcuda.device_uuids(libcuda.loaded_driver())") is None
+
+
+def test_a_device_side_assert_is_shown(env):
+    need_modules("torch")
+    run = profiled(env, "x[torch.tensor([10**6], device='cuda')]", before=WORK["torch"][0])
+    assert codes(run)[0] == "cuda-error"

@@ -1,0 +1,46 @@
+"""Every notebook runs from top to bottom."""
+
+import json
+import re
+import shutil
+
+import nbformat
+from nbclient import NotebookClient
+
+from support import PLOTLY, ROOT, need_modules
+
+NOTEBOOKS = {"quickstart.ipynb": []}
+"""Each with the modules that it needs."""
+
+
+def execute(name, env, folder):
+    need_modules(*NOTEBOOKS[name])
+    shutil.copytree(ROOT / "notebooks", folder / "notebooks")
+    notebook = nbformat.read(folder / "notebooks" / name, 4)
+    NotebookClient(notebook, resources={"metadata": {"path": folder / "notebooks"}}).execute(env=env)
+    assert "widgets" not in notebook.metadata
+    outputs = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+    assert max(len(json.dumps(each, indent=1)) for each in outputs) < 200_000
+    assert not re.search(r"nbgpu could not|Traceback", json.dumps(outputs))
+    return [output.data for each in outputs for output in each if "data" in output]
+
+
+def text(outputs):
+    return "\n".join(data.get("text/plain", "") for data in outputs)
+
+
+def test_every_notebook_is_listed():
+    assert {path.name for path in (ROOT / "notebooks").glob("*.ipynb")} == set(NOTEBOOKS)
+
+
+def test_quickstart_without_a_gpu_shows_the_labelled_example(no_gpu, tmp_path):
+    outputs = execute("quickstart.ipynb", no_gpu, tmp_path)
+    assert "No GPU data" in text(outputs)
+    assert "Simulated GPUs" in text(outputs)
+    assert sum(PLOTLY in data for data in outputs) == 2
+
+
+def test_quickstart_with_gpus_shows_its_own_run_only(sim, tmp_path):
+    outputs = execute("quickstart.ipynb", sim("T4")[1], tmp_path)
+    assert "Tesla T4" in text(outputs)
+    assert sum(PLOTLY in data for data in outputs) == 1
