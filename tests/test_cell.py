@@ -61,11 +61,11 @@ def test_an_error_has_one_traceback_at_the_editors_line_and_stops_run_all(k):
 
 
 def test_a_syntax_error_ends_the_profile(k):
-    assert k.run("%%gpuprofile -o p\ndef broken(").reply["ename"] == "SyntaxError"
+    assert k.run("%%gpuprofile -o p\ndef 1st(): pass").reply["ename"] == "SyntaxError"
     assert k.value("p.to_dict()['status']") == "error"
 
 
-@pytest.mark.parametrize("wait", ["time.sleep(600)", "await asyncio.sleep(600)"])
+@pytest.mark.parametrize("wait", ["time.sleep(600)", "while True: await asyncio.sleep(0.05)"])
 def test_an_interrupt_still_shows_the_profile(k, wait):
     finish = k.start(f"%%gpuprofile -o p\nimport asyncio\nprint('started', flush=True)\n{wait}")
     before = samplers(k.pid)

@@ -101,8 +101,9 @@ class CellHooks:
     def _after(self, result: ExecutionResult | None) -> None:
         transformers: list[Any] = self._shell.ast_transformers
         transformers[:] = [each for each in transformers if not isinstance(each, _Refusal)]
-        # ipykernel has no result to give for a cell that was cancelled while it awaited.
-        if not self._running or (result is not None and result.info is not self._running[-1][0]):
+        # A cell that is interrupted between statements gets a new `info`, and one that is cancelled while it awaits
+        # can get no result at all.
+        if not self._running or (result and result.info and result.info.raw_cell != self._running[-1][0].raw_cell):
             return
         error = (result.error_before_exec or result.error_in_exec) if result else KeyboardInterrupt()
         interrupted = self._running.pop()[1].finish(error)
