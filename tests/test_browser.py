@@ -2,11 +2,11 @@
 
 import re
 
-import lab
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
 
+import lab
 from nbgpu.views import plotly_js
 
 pytestmark = pytest.mark.browser

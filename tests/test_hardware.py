@@ -1,6 +1,7 @@
 """The same paths on a real GPU: `pytest -m gpu`. Set NBGPU_TEST_KEEP to a folder to keep a report and a recording."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -90,3 +91,28 @@ def test_a_device_side_assert_is_shown(env):
     need_modules("torch")
     run = profiled(env, "x[torch.tensor([10**6], device='cuda')]", before=WORK["torch"][0])
     assert codes(run)[0] == "cuda-error"
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_the_benchmark_gives_plausible_rates(env, name):
+    need_modules(name)
+    bench = {each["test"]: each for each in check(env, name, "--bench")["bench"]}
+    assert 1 < bench["matmul fp32"]["tflops"] < 200
+    assert 1 < bench["host to device"]["gb_per_s"] < bench["memory bandwidth"]["gb_per_s"] < 10_000
+    assert bench["matmul fp32"]["sm_clock_mean_mhz"] > 300
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_gpumem_names_the_holder(env, kernel, name):
+    need_modules(name)
+    k = kernel(env)
+    k.must(WORK[name][0])
+    assert re.search(r"x +256 MiB +cuda:0", k.must("%gpumem").text)
+
+
+def test_a_sticky_error_is_diagnosed(env, kernel):
+    need_modules("torch")
+    k = kernel(env)
+    k.run(WORK["torch"][0] + "; x[torch.tensor([10**6], device='cuda')].cpu()")
+    k.must("%gpucheck -o report")
+    assert k.value("report.findings[0].code") == "sticky-cuda-error"

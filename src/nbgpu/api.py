@@ -17,13 +17,13 @@ from nbgpu.reports import Report
 __all__ = ["NbgpuError", "check", "load", "profile"]
 
 
-def check(*frameworks: str, gpus: GpuList | None = None) -> Report:
+def check(*frameworks: str, gpus: GpuList | None = None, bench: bool = False) -> Report:
     """Describe the GPUs, and prove in child processes that the frameworks compute on them.
 
     With no framework named, those already imported are probed, or else all that are installed.
-    `gpus` takes indices as nvidia-smi shows them, `cuda:N` or UUIDs.
+    `gpus` takes indices as nvidia-smi shows them, `cuda:N` or UUIDs. `bench` also times the idle GPUs.
     """
-    return reports.run_check(frameworks, gpus)
+    return reports.run_check(frameworks, gpus, bench)
 
 
 def profile(

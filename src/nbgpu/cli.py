@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import nbgpu
 from nbgpu import api, options, profiles, reports, saving
@@ -52,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
 
     check = command("check", _check, "check that the GPU works; exits 0 if it does and 1 if not")
     options.add_check_options(check)
+    check.add_argument("--from", dest="source", metavar="FILE", help="judge a saved report in place of this machine")
     run = command("run", _run, "profile a command; exits as the command did", with_json=False)
     run.add_argument("--name", help="a name to find the run by")
     options.add_profile_options(run)
@@ -64,10 +66,15 @@ def _parser() -> argparse.ArgumentParser:
 
 def _check(given: argparse.Namespace) -> int:
     target = given.save and saving.destination(given.save, reports.SUFFIXES)
-    try:
-        report = reports.run_check(given.frameworks, given.gpus, _show_progress)
-    finally:
-        _rewrite_line("")
+    if given.source is not None:
+        if given.frameworks or given.gpus or given.bench:
+            raise NbgpuError("--from judges a saved report, so it takes no framework, --gpus or --bench.")
+        report = reports.read(Path(given.source), judge_again=True)
+    else:
+        try:
+            report = reports.run_check(given.frameworks, given.gpus, given.bench, _show_progress)
+        finally:
+            _rewrite_line("")
     print(json.dumps(report.to_dict(), indent=2) if given.json else text.render(report._card(given.all)))
     if target:
         report.save(target)

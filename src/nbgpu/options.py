@@ -10,6 +10,7 @@ def add_check_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("frameworks", nargs="*", metavar="FRAMEWORK", help=about)
     _add_gpus(parser)
     parser.add_argument("--all", action="store_true", help="list every field, with its value or why it has none")
+    parser.add_argument("--bench", action="store_true", help="time matmuls and copies on the idle GPUs")
     parser.add_argument("--save", metavar="FILE", help="save the report as .json")
 
 

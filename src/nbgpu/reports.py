@@ -45,7 +45,6 @@ class Report:
             "format": model.FORMAT,
             "ok": self.ok,
             "findings": [asdict(finding) for finding in self.findings],
-            "bench": [],
             **asdict(facts),
             "unavailable": [asdict(gap) for gap in gaps],
         }
@@ -65,19 +64,25 @@ class Report:
 
 
 def run_check(
-    frameworks: Sequence[str], gpus: visibility.GpuList | None, progress: collect.Progress = lambda facts, doing: None
+    frameworks: Sequence[str],
+    gpus: visibility.GpuList | None,
+    bench: bool,
+    progress: collect.Progress = lambda facts, doing: None,
 ) -> Report:
-    return Report(collect.collect(frameworks, visibility.parse_list(gpus), progress))
+    return Report(collect.collect(frameworks, visibility.parse_list(gpus), bench, progress))
 
 
-def read(path: Path) -> Report:
-    """With the findings that it was saved with."""
+def read(path: Path, *, judge_again: bool = False) -> Report:
+    """With the findings that it was saved with, or those that today's rules draw from its facts."""
+    if files.is_recording(path):
+        raise NbgpuError(f"{path} is a recording, not a check report. Open it with `nbgpu report`.")
     data = files.read_json(path)
     if data.get("type") != _TYPE:
         what = "a profile's summary; its .nbgpu file can be opened" if "duration_s" in data else "other JSON"
         raise NbgpuError(f"{path} is neither a recording nor a check report: it holds {what}.")
     files.require_format(path, data.get("format"), model.FORMAT)
     try:
-        return Report(decode(Facts, data, "report"), decode(list[Finding], data.get("findings"), "findings"))
+        findings = None if judge_again else decode(list[Finding], data.get("findings"), "findings")
+        return Report(decode(Facts, data, "report"), findings)
     except NbgpuError as error:
         raise NbgpuError(f"{path} is damaged: {error}.") from None

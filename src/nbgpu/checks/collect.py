@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 
 import nbgpu
 from nbgpu import children, frameworks
-from nbgpu.checks import kernel, placement, targets
+from nbgpu.checks import benchmark, kernel, packages, placement, privacy, targets
 from nbgpu.checks.targets import Target
 from nbgpu.model import visibility
 from nbgpu.model.decode import decode
@@ -19,28 +21,53 @@ Progress = Callable[[Facts, str], None]
 """Told the facts so far, and what is being done next."""
 
 _INIT_DEADLINE_S = 4.0
-_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "NVIDIA_VISIBLE_DEVICES",
+    "NVIDIA_DRIVER_CAPABILITIES",
+    "LD_LIBRARY_PATH",
+    "JAX_PLATFORMS",
+    "JAX_PLATFORM_NAME",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
+    "PYTORCH_CUDA_ALLOC_CONF",
+)
 
 
-def collect(names: Sequence[str], gpus: list[str] | None, progress: Progress) -> Facts:
+def collect(names: Sequence[str], gpus: list[str] | None, with_bench: bool, progress: Progress) -> Facts:
     """Raises NbgpuError for an unknown framework or GPU."""
     chosen = _frameworks(names)
     placement.deadline_s()
     facts = survey()
-    facts.frameworks, facts.kernel = chosen, kernel.look()
+    facts.frameworks = chosen
     facts.variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-    _mark_visible(facts)
+    mark_visible(facts)
     progress(facts, "Asking the CUDA driver")
+    facts.kernel = kernel.look()
+    facts.software, facts.other_environments = packages.own(), packages.others()
+    facts.place.python, facts.place.has_pip = sys.executable, placement.location("pip") is not None
     if not facts.driver.hung:
         facts.cuda = cuda.ask_driver(os.environ)
-        _mark_visible(facts)
-    if gpus and not facts.driver.error:
+    mark_visible(facts)
+    if gpus and facts.gpus:
         facts.asked_gpus = [gpu.index for gpu in visibility.select(facts.gpus, gpus)]
     chosen_targets = targets.choose(facts)
+    _try_context(facts, chosen_targets)
     for framework in chosen:
         if framework.installed:
             _probe(facts, framework, chosen_targets, progress)
-    return facts
+    if with_bench:
+        facts.bench = benchmark.run(facts, chosen_targets, survey, lambda doing: progress(facts, doing))
+    return privacy.scrub(facts)
+
+
+def _try_context(facts: Facts, chosen: list[Target]) -> None:
+    """Allocate and copy with the driver alone, which tells its faults from a framework's."""
+    target = next((target for target in chosen if not target.skip), None)
+    if target and facts.cuda and facts.cuda.uuids and not danger_now(target):
+        trial = cuda.ask_driver(placement.pinned(target), allocate=True)
+        facts.cuda = dataclasses.replace(trial, uuids=facts.cuda.uuids)
 
 
 def survey() -> Facts:
@@ -78,7 +105,7 @@ def _frameworks(names: Sequence[str]) -> list[FrameworkFacts]:
     return found
 
 
-def _mark_visible(facts: Facts) -> None:
+def mark_visible(facts: Facts) -> None:
     visibility.mark_visible(facts.gpus, facts.kernel.cuda_uuids or (facts.cuda and facts.cuda.uuids) or [])
     if not any(gpu.visible for gpu in facts.gpus):
         visibility.assume_visible(facts.gpus, facts.variables.get("CUDA_VISIBLE_DEVICES"))
@@ -96,4 +123,12 @@ def _probe(facts: Facts, framework: FrameworkFacts, chosen: list[Target], progre
     if unvouched and not facts.gpus:
         framework.placement += placement.skipped("cuda:0", f"its state is unknown: {facts.driver.error}")
     progress(facts, f"Probing {title}")
-    placement.probe(framework, chosen, unvouched or bool(chosen), before)
+    # A hung CUDA driver would hang every probe in turn.
+    stuck = facts.cuda is not None and facts.cuda.hung
+    safe = [dataclasses.replace(each, skip="the CUDA driver does not answer") for each in chosen] if stuck else chosen
+    placement.probe(framework, safe, unvouched or bool(facts.gpus), before)
+    if framework.broken:
+        failed_on = {each.device for each in framework.failures}
+        target = next((each for each in safe if each.device in failed_on and not each.skip), None)
+        progress(facts, f"Looking for what breaks {title}")
+        placement.look_for_remedy(framework, target, facts.place.toolkit_folders)

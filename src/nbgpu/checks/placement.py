@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from nbgpu import children
 from nbgpu.checks.targets import Target
+from nbgpu.frameworks import FRAMEWORKS
 from nbgpu.frameworks.base import OPS
 from nbgpu.model.decode import decode
 from nbgpu.model.errors import NbgpuError
 from nbgpu.model.facts import FrameworkFacts, Library, Placement, ProbeState
 
 _NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_VERBOSE = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
+"""TensorFlow names the libraries that it cannot load only when asked to."""
+_HIDDEN = {"CUDA_VISIBLE_DEVICES": "-1"}
 
 
 def deadline_s() -> float:
@@ -40,7 +45,7 @@ def ask(module: str, name: str, question: Mapping[str, object], env: Mapping[str
     # A site folder is on the helper's path anyway, where it belongs: after the standard library.
     first = [str(folder)] if folder and not folder.name.endswith("-packages") else []
     question = {"framework": name, **question}
-    return children.ask(module, question, deadline_s(), first=first, env={**env, **_NO_PREALLOCATION})
+    return children.ask(module, question, deadline_s(), first=first, env={**env, **_NO_PREALLOCATION, **_VERBOSE})
 
 
 def pinned(target: Target) -> dict[str, str]:
@@ -76,17 +81,31 @@ def probe(
         if state and state != "done":
             facts.state = state
     if state is None:
-        hidden = {"CUDA_VISIBLE_DEVICES": "-1"} if hide_gpus else {}
+        hidden = _HIDDEN if hide_gpus else {}
         facts.state, facts.devices, found = _run(facts, "cpu" if hide_gpus else None, {**os.environ, **hidden})
         facts.placement += found
     elif facts.state == "waiting":
         facts.state = "done"
 
 
+def look_for_remedy(facts: FrameworkFacts, target: Target | None, toolkit_folders: list[str]) -> None:
+    """Probe a broken framework again with one thing changed. With no target, only its import is at stake."""
+    device, env = ("cuda:0", pinned(target)) if target else ("cpu", {**os.environ, **_HIDDEN})
+    if toolkit_folders:
+        kept = [entry for entry in env["LD_LIBRARY_PATH"].split(os.pathsep) if entry not in toolkit_folders]
+        again = FrameworkFacts(facts.name)
+        again.state, _, again.placement = _run(again, device, {**env, "LD_LIBRARY_PATH": os.pathsep.join(kept)})
+        facts.better_without_toolkit = again.works or (facts.state == "import-failed" and again.state == "done")
+    if target and FRAMEWORKS[facts.name].needs_preload and facts.devices:
+        again = FrameworkFacts(facts.name)
+        again.state, _, again.placement = _run(again, device, env, preload=True)
+        facts.works_when_preloaded = again.works
+
+
 def _run(
-    facts: FrameworkFacts, device: str | None, env: Mapping[str, str]
+    facts: FrameworkFacts, device: str | None, env: Mapping[str, str], preload: bool = False
 ) -> tuple[ProbeState, list[str], list[Placement]]:
-    outcome = ask("nbgpu.checks.probe", facts.name, {"device": device}, env)
+    outcome = ask("nbgpu.checks.probe", facts.name, {"device": device, "preload": preload}, env)
     said = {key: value for answer in outcome.answers for key, value in answer.items()}
     placement = [decode(Placement, answer["placement"]) for answer in outcome.answers if "placement" in answer]
     facts.version, facts.build = said.get("version") or facts.version, said.get("build", facts.build)
@@ -108,5 +127,11 @@ def _run(
             failed = state != "hung" and op == left[0]
             placement.append(Placement(where, op, "failed" if failed else "skipped", detail=error))
     if error or not any(each.proves_gpu for each in placement) or any(each.status == "failed" for each in placement):
-        facts.log = facts.log or outcome.stderr[-4000:].strip()
+        facts.log = facts.log or _digest(outcome.stderr)
     return state, said.get("devices", []), placement
+
+
+def _digest(log: str) -> str:
+    """Each message once, without its colours and the time stamp that would make it differ."""
+    plain = re.sub(r"\x1b\[[0-9;]*m|\d{4}-\d\d-\d\d [\d:.]+ ?|^[IWEF]\d{4} [\d:.]+ +\d+ ", "", log, flags=re.MULTILINE)
+    return "\n".join(dict.fromkeys(filter(str.strip, plain.splitlines())))[-6000:]

@@ -28,6 +28,9 @@ def main() -> None:
         os._exit(0)
     answers.send({"version": framework.version})
     with contextlib.suppress(Exception):
+        if question.get("preload"):
+            framework.preload()
+    with contextlib.suppress(Exception):
         answers.send({"build": framework.build()})
     try:
         devices = framework.accelerators()

@@ -11,6 +11,7 @@ from dataclasses import asdict
 import psutil
 
 from nbgpu import children
+from nbgpu.checks.place import describe_place
 from nbgpu.model.devices import GpuProcess
 from nbgpu.sensors import inventory
 from nbgpu.sensors.cgroup import Cgroup
@@ -24,7 +25,7 @@ def main() -> None:
     for gpu in gpus:
         for process in (process for part in gpu.parts for process in part.processes or []):
             _identify(process, question["kernel_pid"])
-    answers.send({"driver": asdict(driver), "gpus": [asdict(gpu) for gpu in gpus]})
+    answers.send({"place": asdict(describe_place()), "driver": asdict(driver), "gpus": [asdict(gpu) for gpu in gpus]})
     os._exit(0)  # without waiting for a thread that is stuck in the driver
 
 

@@ -10,8 +10,8 @@ from nbgpu.model.units import GIB, size
 
 _FREE_WHEN_EMPTY = 1.25 * GIB
 """A context with cuBLAS and cuDNN loaded takes up to about 1 GiB."""
-_FREE_WHEN_OCCUPIED = 2 * GIB
-_BUSY_PCT = 10
+FREE_WHEN_OCCUPIED = 2 * GIB
+BUSY_PCT = 10
 
 
 @dataclass
@@ -53,7 +53,7 @@ def danger(facts: Facts, gpu: Gpu, part: Gpu | MigInstance) -> str | None:
         free = facts.system.memory_available_bytes
     if free is None:
         return f"its free memory is unknown ({gpu.missing.get('memory_free_bytes', 'no reading')})"
-    if free < (_FREE_WHEN_OCCUPIED if occupied else _FREE_WHEN_EMPTY):
+    if free < (FREE_WHEN_OCCUPIED if occupied else _FREE_WHEN_EMPTY):
         return f"only {size(free)} of its memory is free"
     return None
 
@@ -65,7 +65,7 @@ def others_compute(facts: Facts, target: Target) -> bool:
     others = [process for process in processes if process.owner != "self"]
     if ours and len(processes) == 1 and processes[0].owner == "unknown":
         others = []  # the kernel itself, under its PID on the host
-    return bool(others) or (not ours and (target.gpu.util_pct or 0) >= _BUSY_PCT)
+    return bool(others) or (not ours and (target.gpu.util_pct or 0) >= BUSY_PCT)
 
 
 def _visible_parts(gpu: Gpu) -> list[Gpu | MigInstance]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 
-from nbgpu.frameworks.base import Framework
+from nbgpu.frameworks.base import Allocator, Framework
 from nbgpu.frameworks.cupy import CuPy
 from nbgpu.frameworks.jax import Jax
 from nbgpu.frameworks.onnxruntime import OnnxRuntime
@@ -28,6 +29,16 @@ def named(names: Iterable[str]) -> list[Framework]:
             raise NbgpuError(f"{name!r} is not a framework that nbgpu knows. It knows {listing(FRAMEWORKS)}.")
         chosen.append(known[name.lower()])
     return list(dict.fromkeys(chosen))
+
+
+def allocators() -> dict[str, dict[int, Allocator]]:
+    """By framework and CUDA ordinal, for those that have held memory. Call it on a thread of its own."""
+    found = {}
+    for framework in imported():
+        with contextlib.suppress(Exception):  # half imported, or a context that an error has ruined
+            if figures := {at: each for at, each in framework.allocators().items() if any(each)}:
+                found[framework.name] = figures
+    return found
 
 
 def title(name: str) -> str:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 Matrix = list[list[float]]
+DTYPES = {"fp32": "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
 class Op(NamedTuple):
@@ -23,6 +25,30 @@ OPS = {
 }
 
 
+class Allocator(NamedTuple):
+    """A framework's own account of one device, in bytes."""
+
+    used: int
+    reserved: int | None
+    peak: int | None = None
+    """The most that was ever in use, or since the user last reset it."""
+
+
+class Storage(NamedTuple):
+    address: int
+    device: str
+    size: int
+    is_gradient: bool = False
+    has_graph: bool = False
+
+
+class Workload(NamedTuple):
+    """Something for the benchmark to repeat. `launch` may return before the work is done; `wait` takes its result."""
+
+    launch: Callable[[], Any]
+    wait: Callable[[Any], object]
+
+
 class Framework(ABC):
     """Devices are named `cpu`, `cuda:N`, `rocm:N`, `mps:0` or `gpu:N`."""
 
@@ -30,6 +56,7 @@ class Framework(ABC):
     """The name of the module, and the one that users give."""
     title: str
     aliases: tuple[str, ...] = ()
+    needs_preload = False
 
     @property
     def module(self) -> Any:
@@ -55,14 +82,36 @@ class Framework(ABC):
         """What the wheel says that it was built for."""
         return {}
 
+    def matmul_workload(self, precision: str, size: int, device: str) -> Workload | None:
+        """A product of square matrices in `fp32`, `tf32`, `fp16` or `bf16`; `None` if the framework has none."""
+        return None
+
+    def copy_workload(self, size: int, device: str, from_host: bool) -> Workload | None:
+        """A copy of `size` bytes onto the device."""
+        return None
+
+    def preload(self) -> None:  # noqa: B027
+        """Load the CUDA libraries, where `needs_preload` says that users must ask for that."""
+
     # In the user's kernel, where nothing may be initialised.
 
     def in_use(self) -> bool:
         """Whether it has set up a device that can have work queued."""
         return False
 
-    def holds_gpu_data(self) -> bool:
-        return False
+    def allocators(self) -> dict[int, Allocator]:
+        """By CUDA ordinal, for the devices already in use. No counter is reset. Called on a thread of its own."""
+        return {}
+
+    def array_type(self) -> type | None:
+        return None
+
+    def storages(self, array: Any) -> list[Storage]:
+        """The memory behind an instance of `array_type`, found without running a subclass's code."""
+        return []
+
+    def empty_cache(self) -> None:  # noqa: B027
+        """Give cached blocks back to the driver. Called on a thread of its own."""
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for queued work. Called on a thread of its own, and only if `in_use`."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Iterator
+from typing import Any
 
 from nbgpu import libcuda
-from nbgpu.frameworks.base import Framework, Matrix
+from nbgpu.frameworks.base import Allocator, Framework, Matrix, Storage, Workload
 
 
 class CuPy(Framework):
@@ -30,21 +32,46 @@ class CuPy(Framework):
                 result = a @ b if op == "matmul" else a * b
             return result.tolist(), f"{self._kind}:{result.device.id}"
 
+    def matmul_workload(self, precision: str, size: int, device: str) -> Workload | None:
+        if precision not in ("fp32", "fp16"):  # it has no bfloat16, and no switch for TF32 at run time
+            return None
+        values = importlib.import_module("numpy").random.default_rng(0).standard_normal((size, size), "float32")
+        a = self.module.array(values, "float32" if precision == "fp32" else "float16")
+        return Workload(lambda: a @ a, self._wait)
+
+    def copy_workload(self, size: int, device: str, from_host: bool) -> Workload:
+        source = importlib.import_module("numpy").ones(size, "uint8")
+        target = self.module.array(source, "uint8")
+        return Workload((lambda: target.set(source)) if from_host else target.copy, self._wait)
+
+    def _wait(self, result: object) -> None:
+        self.module.cuda.runtime.deviceSynchronize()
+
     def in_use(self) -> bool:
         return bool(libcuda.devices_in_use())
 
-    def _pool_by_device(self) -> dict[int, tuple[int, int]]:
-        """Bytes in use and reserved. The pool answers for the calling thread's current device."""
-        pool, figures = self.module.get_default_memory_pool(), {}
+    def _each_device(self) -> Iterator[int]:
+        """CuPy answers for the calling thread's current device. Switching back could give device 0 a context."""
         for index in libcuda.devices_in_use():
             self.module.cuda.Device(index).use()
-            figures[index] = pool.used_bytes(), pool.total_bytes()
-        return figures
+            yield index
 
-    def holds_gpu_data(self) -> bool:
-        return any(reserved for _, reserved in self._pool_by_device().values())
+    def allocators(self) -> dict[int, Allocator]:
+        pool = self.module.get_default_memory_pool()
+        return {index: Allocator(pool.used_bytes(), pool.total_bytes()) for index in self._each_device()}
+
+    def array_type(self) -> type:
+        array: type = self.module.ndarray
+        return array
+
+    def storages(self, array: Any) -> list[Storage]:
+        pointer = self.module.ndarray.data.__get__(array)
+        return [Storage(pointer.mem.ptr, f"{self._kind}:{pointer.device_id}", pointer.mem.size)]
+
+    def empty_cache(self) -> None:
+        for _ in self._each_device():
+            self.module.get_default_memory_pool().free_all_blocks()
 
     def synchronize(self) -> None:
-        for index in libcuda.devices_in_use():
-            self.module.cuda.Device(index).use()
-            self.module.cuda.runtime.deviceSynchronize()
+        for _ in self._each_device():
+            self._wait(None)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 from typing import Any
 
-from nbgpu.frameworks.base import Framework, Matrix
+from nbgpu.frameworks.base import DTYPES, Allocator, Framework, Matrix, Storage, Workload
 
 
 def _device_name(device: Any) -> str:
@@ -27,13 +28,14 @@ class Jax(Framework):
     def accelerators(self) -> list[str]:
         return [_device_name(device) for device in self._gpus()]
 
-    def compute(self, op: str, left: Matrix, right: Matrix, device: str) -> tuple[Matrix, str]:
-        jax = self.module
+    def _target(self, device: str) -> Any:
         if device == "cpu":
-            target = jax.devices("cpu")[0]
-        else:
-            # With no GPU, asking for that backend raises JAX's own explanation.
-            target = (self._gpus() or jax.devices("gpu"))[int(device.partition(":")[2])]
+            return self.module.devices("cpu")[0]
+        # With no GPU, asking for that backend raises JAX's own explanation.
+        return (self._gpus() or self.module.devices("gpu"))[int(device.partition(":")[2])]
+
+    def compute(self, op: str, left: Matrix, right: Matrix, device: str) -> tuple[Matrix, str]:
+        jax, target = self.module, self._target(device)
         with jax.default_device(target):
             a, b = (jax.device_put(jax.numpy.array(m, "float32"), target) for m in (left, right))
             if op == "convolution":
@@ -42,12 +44,46 @@ class Jax(Framework):
                 result = a @ b if op == "matmul" else a * b
         return result.tolist(), _device_name(next(iter(result.devices())))
 
+    def matmul_workload(self, precision: str, size: int, device: str) -> Workload:
+        jax = self.module
+        with jax.default_device(self._target(device)):
+            a = jax.random.normal(jax.random.PRNGKey(0), (size, size), DTYPES[precision])
+        mode = {"fp32": "float32", "tf32": "tensorfloat32"}.get(precision)
+        product = jax.jit(lambda x: jax.numpy.matmul(x, x, precision=mode))
+        return Workload(lambda: product(a), jax.block_until_ready)
+
+    def copy_workload(self, size: int, device: str, from_host: bool) -> Workload:
+        jax, target = self.module, self._target(device)
+        source = importlib.import_module("numpy").ones(size // 4, "float32")
+        if from_host:
+            return Workload(lambda: jax.device_put(source, target).block_until_ready(), jax.block_until_ready)
+        resident = jax.device_put(source, target)
+        return Workload(lambda: -resident, jax.block_until_ready)
+
     def in_use(self) -> bool:
         return bool(sys.modules["jax._src.xla_bridge"].backends_are_initialized())
 
-    def holds_gpu_data(self) -> bool:
-        gpus = self._gpus() if self.in_use() else []
-        return any((device.memory_stats() or {}).get("peak_bytes_in_use") for device in gpus)
+    def allocators(self) -> dict[int, Allocator]:
+        each = ((device.local_hardware_id, device.memory_stats()) for device in (self._gpus() if self.in_use() else []))
+        return {
+            index: Allocator(stats["bytes_in_use"], stats.get("pool_bytes"), stats.get("peak_bytes_in_use"))
+            for index, stats in each
+            if stats
+        }
+
+    def array_type(self) -> type:
+        concrete: type = sys.modules["jax._src.array"].ArrayImpl
+        return concrete
+
+    def storages(self, array: Any) -> list[Storage]:
+        # _arrays, unlike addressable_shards, caches nothing on the user's array. A buffer's address would wait for it.
+        parts = [] if array.is_deleted() else array._arrays
+        return [
+            Storage(
+                part.unsafe_buffer_pointer() if part.is_ready() else id(part), _device_name(part.device), part.nbytes
+            )
+            for part in parts
+        ]
 
     def synchronize(self) -> None:
         # JAX has no wait for a whole device, only for arrays.

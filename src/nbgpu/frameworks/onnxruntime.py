@@ -31,6 +31,7 @@ def _model(operator: bytes) -> bytes:
 
 class OnnxRuntime(Framework):
     name, title, aliases = "onnxruntime", "ONNX Runtime", ("ort", "onnx")
+    needs_preload = True
 
     def accelerators(self) -> list[str]:
         # This describes the build. Only a session shows whether the provider works.
@@ -50,3 +51,6 @@ class OnnxRuntime(Framework):
         a, b = (numpy.array([[m]] if op == "convolution" else m, "float32") for m in (left, right))
         result = session.run(None, {"a": a, "b": b})[0]
         return result.squeeze().tolist(), _PROVIDERS[session.get_providers()[0]]
+
+    def preload(self) -> None:
+        self.module.preload_dlls()

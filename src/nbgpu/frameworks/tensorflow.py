@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from nbgpu.frameworks.base import Framework, Matrix
+from nbgpu.frameworks.base import DTYPES, Allocator, Framework, Matrix, Workload
 
 
 class TensorFlow(Framework):
@@ -18,10 +18,13 @@ class TensorFlow(Framework):
     def accelerators(self) -> list[str]:
         return [f"{self._kind}:{index}" for index, _ in enumerate(self.module.config.list_physical_devices("GPU"))]
 
+    def _on(self, device: str) -> Any:
+        return self.module.device("/CPU:0" if device == "cpu" else f"/GPU:{device.partition(':')[2]}")
+
     def compute(self, op: str, left: Matrix, right: Matrix, device: str) -> tuple[Matrix, str]:
         tf = self.module
         tf.config.set_soft_device_placement(False)
-        with tf.device("/CPU:0" if device == "cpu" else f"/GPU:{device.partition(':')[2]}"):
+        with self._on(device):
             a, b = (tf.constant(m, tf.float32) for m in (left, right))
             if op == "convolution":
                 result = tf.nn.conv2d(tf.reshape(a, [1, *a.shape, 1]), tf.reshape(b, [*b.shape, 1, 1]), 1, "VALID")
@@ -37,6 +40,24 @@ class TensorFlow(Framework):
         architectures = " ".join(info.get("cuda_compute_capabilities", []))
         return {"cuda": str(info.get("cuda_version", "")), "architectures": architectures}
 
+    def matmul_workload(self, precision: str, size: int, device: str) -> Workload:
+        tf = self.module
+        tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
+        with self._on(device):
+            a = tf.cast(tf.random.normal((size, size)), DTYPES[precision])
+        return Workload(lambda: tf.matmul(a, a), lambda result: result[0, 0].numpy())
+
+    def copy_workload(self, size: int, device: str, from_host: bool) -> Workload:
+        tf = self.module
+        with self._on("cpu" if from_host else device):
+            source = tf.ones(size // 4)
+
+        def launch() -> Any:
+            with self._on(device):
+                return tf.identity(source) if from_host else tf.negative(source)
+
+        return Workload(launch, lambda result: result[0].numpy())
+
     def _context(self) -> Any:
         context = sys.modules["tensorflow.python.eager.context"].context_safe()
         return context if context is not None and context._initialized else None
@@ -47,8 +68,15 @@ class TensorFlow(Framework):
     def in_use(self) -> bool:
         return bool(self._gpus())
 
-    def holds_gpu_data(self) -> bool:
-        return any(self.module.config.experimental.get_memory_info(name)["peak"] for name in self._gpus())
+    def allocators(self) -> dict[int, Allocator]:
+        names = self._gpus()
+        config = self.module.config
+        physical = config.get_visible_devices("GPU") if names else []
+        if len(physical) != len(names):  # split into virtual devices
+            return {}
+        infos = (config.experimental.get_memory_info(name) for name in names)
+        ordinals = (int(device.name.rpartition(":")[2]) for device in physical)
+        return {at: Allocator(info["current"], None, info["peak"]) for at, info in zip(ordinals, infos, strict=True)}
 
     def synchronize(self) -> None:
         tf = self.module

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from nbgpu.frameworks.base import Framework, Matrix
+from typing import Any
+
+from nbgpu.frameworks.base import DTYPES, Allocator, Framework, Matrix, Storage, Workload
 
 
 class Torch(Framework):
@@ -35,6 +37,18 @@ class Torch(Framework):
         # get_arch_list() is empty whenever CUDA is unavailable, which is when it is needed.
         return {"cuda": torch.version.cuda, "architectures": torch._C._cuda_getArchFlags() or ""}
 
+    def matmul_workload(self, precision: str, size: int, device: str) -> Workload:
+        torch = self.module
+        torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+        a, b, out = (torch.randn(size, size, device=device, dtype=getattr(torch, DTYPES[precision])) for _ in range(3))
+        return Workload(lambda: torch.matmul(a, b, out=out), lambda result: result[0, 0].item())
+
+    def copy_workload(self, size: int, device: str, from_host: bool) -> Workload:
+        torch = self.module
+        target = torch.empty(size, dtype=torch.uint8, device=device)
+        source = torch.ones(size, dtype=torch.uint8, pin_memory=device != "cpu") if from_host else target + 1
+        return Workload(lambda: target.copy_(source, non_blocking=True), lambda result: result[0].item())
+
     def _devices(self) -> list[int]:
         torch = self.module
         if not torch.cuda.is_initialized():
@@ -44,8 +58,38 @@ class Torch(Framework):
     def in_use(self) -> bool:
         return bool(self._devices())
 
-    def holds_gpu_data(self) -> bool:
-        return any(self.module.cuda.memory_reserved(index) for index in self._devices())
+    def allocators(self) -> dict[int, Allocator]:
+        figures = {}
+        for index in self._devices():
+            # memory_stats() flattens and sorts some hundred entries, which is too slow to do on every tick.
+            stats = self.module.cuda.memory_stats_as_nested_dict(index)
+            used, reserved = stats["allocated_bytes"]["all"], stats["reserved_bytes"]["all"]
+            figures[index] = Allocator(used["current"], reserved["current"], used["peak"])
+        return figures
+
+    def array_type(self) -> type:
+        tensor: type = self.module.Tensor
+        return tensor
+
+    def storages(self, array: Any) -> list[Storage]:
+        torch = self.module
+        base = torch.Tensor
+        with torch._C.DisableTorchFunction():
+            gradient = base.grad.__get__(array) if base.is_leaf.__get__(array) else None
+            has_graph = base.grad_fn.__get__(array) is not None
+            found = []
+            for tensor in (array,) if gradient is None else (array, gradient):
+                sparse = base.is_sparse.__get__(tensor)
+                for part in (base._values(tensor), base._indices(tensor)) if sparse else (tensor,):
+                    storage = base.untyped_storage(part)
+                    where = storage.data_ptr(), str(storage.device), storage.nbytes()
+                    found.append(Storage(*where, tensor is gradient, has_graph))
+        return found
+
+    def empty_cache(self) -> None:
+        for index in self._devices()[:1]:
+            self.module.cuda.set_device(index)
+            self.module.cuda.empty_cache()
 
     def synchronize(self) -> None:
         for index in self._devices():

@@ -45,6 +45,7 @@ class GpuMagics(Magics):
                 report = reports.run_check(
                     given.frameworks,
                     given.gpus,
+                    given.bench,
                     lambda facts, doing: slot.update(frontend.bundle(check_card.progress_card(facts, doing))),
                 )
             except BaseException:
@@ -94,6 +95,16 @@ class GpuMagics(Magics):
             profile = api.load_profile(given.run)
         profile._ipython_display_()
         self._bind(given.output, profile)
+
+    @line_magic
+    @parsing.MEMORY.document
+    def gpumem(self, line: str) -> None:
+        """Show who holds each GPU's memory, and which variables of this kernel do."""
+        from nbgpu.memory import account
+        from nbgpu.views import frontend, memory_card
+
+        given = parsing.MEMORY.parse(line)
+        frontend.show(memory_card.card(account.take(self.shell, release=given.release)))
 
     def _bind(self, name: str | None, value: object) -> None:
         if name:

@@ -71,3 +71,6 @@ RUNS = Parser("%gpuprofile")
 RUNS.add_argument("action", choices=["show"])
 RUNS.add_argument("run", nargs="?", metavar="RUN", help="a file, an id or a name (default: the latest run)")
 RUNS.add_output("profile")
+
+MEMORY = Parser("%gpumem")
+MEMORY.add_argument("--release", action="store_true", help="drop IPython's own references to GPU memory")

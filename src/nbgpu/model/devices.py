@@ -105,6 +105,7 @@ class Gpu:
     ecc_corrected_errors: int | None = None
     ecc_uncorrected_errors: int | None = None
     row_remapping: str | None = None
+    fabric_state: str | None = None
     processes: list[GpuProcess] | None = None
     error_code: int | None = None
     """NVML's code where the whole device is out of reach."""

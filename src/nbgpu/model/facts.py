@@ -46,6 +46,9 @@ class FrameworkFacts:
     placement: list[Placement] = field(default_factory=list)
     libraries: list[Library] = field(default_factory=list)
     build: dict[str, str] = field(default_factory=dict)
+    better_without_toolkit: bool | None = None
+    """Whether a second probe got further with the system's CUDA toolkit off the loader path."""
+    works_when_preloaded: bool | None = None
     log: str = ""
     """The end of what a probe that failed wrote to stderr."""
 
@@ -54,12 +57,25 @@ class FrameworkFacts:
         return [each for each in self.placement if each.status == "failed"]
 
     @property
+    def complaints(self) -> str:
+        """Everything that it said when it failed."""
+        return "\n".join(filter(None, [self.error, *(each.detail for each in self.failures), self.log]))
+
+    @property
     def broken(self) -> bool:
         return not self.installed or self.state in ("import-failed", "crashed") or bool(self.failures)
 
     @property
     def works(self) -> bool:
         return not self.broken and any(each.proves_gpu for each in self.placement)
+
+
+@dataclass
+class Pool:
+    framework: str
+    cuda_ordinal: int
+    used_bytes: int
+    reserved_bytes: int | None = None
 
 
 @dataclass
@@ -72,6 +88,85 @@ class Kernel:
     context_uuids: list[str] = field(default_factory=list)
     gpu_frameworks: list[str] = field(default_factory=list)
     """Those that hold memory on a GPU."""
+    imported: dict[str, str] = field(default_factory=dict)
+    """The versions of the frameworks and their companions that it has loaded."""
+    libraries: dict[str, str] = field(default_factory=dict)
+    sticky_error: str | None = None
+    last_error: str | None = None
+    """The line about CUDA in the last uncaught exception, if it had one."""
+    traceback_bytes: int = 0
+    """GPU memory that only the last error's traceback holds."""
+    pools: list[Pool] = field(default_factory=list)
+    cpu_sessions: list[str] = field(default_factory=list)
+    """Variables that hold an ONNX Runtime session without a GPU provider."""
+
+
+@dataclass
+class Place:
+    """Where the check ran, as far as that changes a cause or its fix."""
+
+    hosted: str | None = None
+    """`Colab` or `Kaggle`."""
+    slurm: bool = False
+    slurm_job: bool = False
+    container: bool = False
+    wsl: bool = False
+    conda: bool = False
+    python: str | None = None
+    has_pip: bool = True
+    nvidia_hardware: bool | None = None
+    """Whether the PCI bus has an NVIDIA GPU; `None` where the bus cannot be seen."""
+    device_nodes: list[str] = field(default_factory=list)
+    module_version: str | None = None
+    """Of the loaded kernel module."""
+    library_version: str | None = None
+    """Of the NVML library on disk."""
+    nouveau: bool = False
+    secure_boot: bool = False
+    suspended: bool = False
+    toolkit_folders: list[str] = field(default_factory=list)
+    """Entries of LD_LIBRARY_PATH that hold CUDA's libraries and not the driver's."""
+
+    @property
+    def description(self) -> str:
+        flags = {"Slurm": self.slurm, "a container": self.container, "WSL": self.wsl, "conda": self.conda}
+        return ", ".join(filter(None, [self.hosted, *(name for name, on in flags.items() if on)])) or "no special place"
+
+
+@dataclass
+class Build:
+    """What a wheel's own files say."""
+
+    version: str
+    cuda: str | None = None
+    gpu: bool | None = None
+    requires_torch: str | None = None
+
+
+@dataclass
+class Environment:
+    python: str | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    """The installed distributions that bear on GPUs."""
+    builds: dict[str, Build] = field(default_factory=dict)
+    """By module name."""
+    from_conda: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Bench:
+    gpu_index: int
+    test: str
+    gpu_name: str | None = None
+    framework: str | None = None
+    tflops: float | None = None
+    gb_per_s: float | None = None
+    passes: list[float] = field(default_factory=list)
+    """The rate of each timed pass. The figure is their median."""
+    sm_clock_mean_mhz: float | None = None
+    power_mean_w: float | None = None
+    clock_events: list[str] = field(default_factory=list)
+    skipped: str | None = None
 
 
 @dataclass
@@ -84,6 +179,11 @@ class Facts:
     kernel: Kernel = field(default_factory=Kernel)
     variables: dict[str, str] = field(default_factory=dict)
     """The environment variables that bear on GPUs."""
+    place: Place = field(default_factory=Place)
+    software: Environment = field(default_factory=Environment)
+    other_environments: list[Environment] = field(default_factory=list)
+    """Those that the terminal would use."""
+    bench: list[Bench] = field(default_factory=list)
     asked_gpus: list[int] | None = None
     checked_at: str | None = None
     nbgpu_version: str | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -73,6 +74,12 @@ def _row_remapping(handle: Handle) -> str:
     return "failed" if sane(failed, 0, 1) else "pending" if sane(pending, 0, 1) else "ok"
 
 
+def _fabric_state(handle: Handle) -> str:
+    info = nvml.guarded(lambda pynvml: pynvml.c_nvmlGpuFabricInfo_t())
+    call("DeviceGetGpuFabricInfo", handle, ctypes.byref(info))
+    return _named(("no fabric", "not started", "in progress", "completed"), info.state)
+
+
 FIELDS: dict[str, Callable[[Handle], Any]] = {
     "uuid": partial(nvml.text, "DeviceGetUUID"),
     "name": partial(nvml.text, "DeviceGetName"),
@@ -110,6 +117,7 @@ FIELDS: dict[str, Callable[[Handle], Any]] = {
     "ecc_corrected_errors": lambda h: sane(call("DeviceGetTotalEccErrors", h, 0, 0), 0, 2**48),
     "ecc_uncorrected_errors": lambda h: sane(call("DeviceGetTotalEccErrors", h, 1, 0), 0, 2**48),
     "row_remapping": _row_remapping,
+    "fabric_state": _fabric_state,
     "processes": _processes,
 }
 

@@ -10,8 +10,8 @@ from nbgpu.model import units
 from nbgpu.model.devices import Gpu
 from nbgpu.model.facts import Facts, FrameworkFacts, Placement
 from nbgpu.model.findings import Finding
-from nbgpu.views import check_details
-from nbgpu.views.blocks import SIMULATED, Block, Cell, Statement, Table, Tone, colour
+from nbgpu.views import check_details, markdown
+from nbgpu.views.blocks import SIMULATED, Block, Cell, Fold, Statement, Table, Tone, Verbatim, colour
 
 
 def card(facts: Facts, findings: Sequence[Finding], *, everything: bool = False) -> list[Block]:
@@ -20,7 +20,9 @@ def card(facts: Facts, findings: Sequence[Finding], *, everything: bool = False)
         statements.insert(0, Statement("ok", success(facts)))
     if statements:
         statements[0].lead = True
-    return [*statements, *_overview(facts), *check_details.folds(facts, everything)]
+    shown = [*statements, *_overview(facts), *_bench(facts), *check_details.essentials(facts)]
+    report = Fold("Copy for a bug report", [Verbatim(markdown.render(shown))])
+    return [*statements, *_overview(facts), *_bench(facts), *check_details.folds(facts, everything), report]
 
 
 def progress_card(facts: Facts, doing: str) -> list[Block]:
@@ -54,6 +56,20 @@ def _overview(facts: Facts) -> list[Block]:
         name = f"{framework.name} {framework.version or ''}".strip()
         rows += ([name if at == 0 else "", cell] for at, cell in enumerate(_framework_cells(framework)))
     return [Table(rows), *([SIMULATED] if driver.simulated else [])]
+
+
+def _bench(facts: Facts) -> list[Block]:
+    rows: list[list[str | Cell]] = []
+    for each in facts.bench:
+        name = Cell(f"GPU {each.gpu_index}", swatch=colour(each.gpu_index))
+        if each.skipped:
+            rows.append([name, each.test, "", "", "", f"skipped: {each.skipped}".replace("`", "")])
+            continue
+        rate = f"{each.tflops:.3g} TFLOP/s" if each.tflops else f"{each.gb_per_s or 0:,.1f} GB/s"
+        clock = units.UNKNOWN if each.sm_clock_mean_mhz is None else f"{each.sm_clock_mean_mhz:.0f} MHz"
+        rows.append([name, each.test, rate, clock, units.watts(each.power_mean_w), ", ".join(each.clock_events)])
+    header = ["", "Benchmark", "Rate", "SM clock", "Power", "Clocks held by"]
+    return [Table(rows, header, numeric=(2, 3, 4))] if rows else []
 
 
 def _gpu_line(gpu: Gpu) -> Cell:

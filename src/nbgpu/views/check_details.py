@@ -65,6 +65,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "ecc_corrected_errors": ("ECC errors, corrected", str),
     "ecc_uncorrected_errors": ("ECC errors, uncorrected", str),
     "row_remapping": ("Row remapping", str),
+    "fabric_state": ("NVSwitch fabric", str),
     "processes": ("Processes", _each(_process, "; ")),
 }
 
@@ -72,14 +73,20 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
 def folds(facts: Facts, everything: bool) -> list[Block]:
     sections: dict[str, list[Block]] = {
         "All sensors": [block for gpu in facts.gpus for block in _sensors(gpu)],
-        "System": [Table(system_rows(facts))],
+        "System": [Table(_system_rows(facts))],
         "Libraries": _libraries(facts),
         "Probes": _probes(facts),
     }
     return [Fold(name, blocks, open=everything) for name, blocks in sections.items() if blocks]
 
 
-def system_rows(facts: Facts) -> list[list[str]]:
+def essentials(facts: Facts) -> list[Block]:
+    """What a maintainer asks for first."""
+    logs = [Verbatim(each.complaints[-1500:]) for each in facts.frameworks if each.broken and each.complaints]
+    return [Table(_system_rows(facts)), *_libraries(facts), *logs]
+
+
+def _system_rows(facts: Facts) -> list[list[str]]:
     system = facts.system
     cores = system.cpu_limit_cores and f"{system.cpu_limit_cores:g} of {system.cpu_count}"
     rows = {
@@ -89,6 +96,8 @@ def system_rows(facts: Facts) -> list[list[str]]:
         "Usable cores": cores,
         "RAM": f"{units.size_of(system.memory_available_bytes, system.memory_limit_bytes)} available",
         "Power": system.power_source,
+        "Runs in": facts.place.description,
+        "Environment": facts.place.python,
         "nbgpu": facts.nbgpu_version,
     }
     return [[name, str(value or units.UNKNOWN)] for name, value in rows.items()] + [
@@ -113,7 +122,8 @@ def _libraries(facts: Facts) -> list[Block]:
             rows.append([framework.name, f"{name} {library.version or ''}", Cell(library.path, style="code")])
         if not framework.libraries:
             rows.append([framework.name, Cell("loaded no CUDA library", style="quiet"), ""])
-    return [Table(rows)] if rows else []
+    packages = ", ".join(f"{name} {version}" for name, version in facts.software.packages.items())
+    return [Table(rows), Note(f"Installed: {packages or 'nothing for GPUs'}")] if rows else []
 
 
 def _probes(facts: Facts) -> list[Block]:

@@ -39,7 +39,7 @@ def _lines(block: Block) -> Iterator[str]:
 
 
 def _table(table: Table) -> Iterator[str]:
-    rows = [[_cell(cell) for cell in row] for row in [table.header, *table.rows] if row]
+    rows = [[cell_text(cell) for cell in row] for row in [table.header, *table.rows] if row]
     widths: dict[int, int] = {}
     for row in rows:
         for at, cell in enumerate(row):
@@ -51,6 +51,6 @@ def _table(table: Table) -> Iterator[str]:
         yield "  " + "   ".join(cells)
 
 
-def _cell(cell: str | Cell) -> str:
+def cell_text(cell: str | Cell) -> str:
     text = cell if isinstance(cell, str) else f"{SYMBOLS[cell.tone]} {cell.text}" if cell.tone else cell.text
     return text.replace("\n", " ")

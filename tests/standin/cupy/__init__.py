@@ -59,6 +59,13 @@ class Device:
 class ndarray(numpy.ndarray):
     device = property(lambda self: Device(getattr(current, "id", 0)))
 
+    def __matmul__(self, other):
+        # NumPy needs minutes for the benchmark's matrices in half precision.
+        return super().__matmul__(other) if len(self) < 100 else self
+
+    def set(self, source):
+        self[...] = source
+
     @property
     def data(self):
         owner = self

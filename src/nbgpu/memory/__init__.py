@@ -1,0 +1,1 @@
+"""Who holds the GPU's memory, inside the kernel and outside it."""

@@ -1,0 +1,148 @@
+"""Names the variables that hold GPU memory, and the references that IPython keeps behind the user's back."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from nbgpu.memory.walk import Storages, Walker, is_a, type_name
+
+TRACEBACK = "the last error's traceback"
+_ERROR_NAMES = ("last_exc", "last_value", "last_traceback", "last_type")
+_UNDERSCORES = ("_", "__", "___")
+
+
+@dataclass
+class Holder:
+    name: str
+    kind: str
+    size: int
+    """Of the storages that no holder before it has claimed."""
+    devices: list[str]
+    gradient_size: int = 0
+    has_graph: bool = False
+    by_ipython: bool = False
+    also: list[str] = field(default_factory=list)
+    """Other names that keep the same memory alive."""
+
+
+class Found(NamedTuple):
+    holders: list[Holder]
+    complete: bool
+    dropped: list[str]
+
+
+class _Reference(NamedTuple):
+    name: str
+    value: object
+    drop: Callable[[], None] | None = None
+
+
+def find(shell: Any, device: str = "cuda", *, deadline_s: float = 1.4, release: bool = False) -> Found:
+    """Largest first, and plain data only. With `release`, IPython's references to such memory are then dropped."""
+    namespace, hidden = shell.user_ns, shell.user_ns_hidden
+    barriers = [shell, shell.displayhook, shell.history_manager, shell.history_manager.output_hist, namespace, hidden]
+    walker = Walker(device, barriers, time.perf_counter() + deadline_s)
+    references = list(_made_by_ipython(shell))
+    variables = []
+    for name, value in zip(list(namespace), list(namespace.values()), strict=False):
+        if not walker.is_leaf(value) and not (name in hidden and hidden[name] is value):
+            variables.append(_Reference(name, value))
+            if len(variables) % 1024 == 0 and walker.out_of_time():
+                break
+    held = walker.walk(each.value for each in [*references, *variables])
+    # A model claims its parameters before its optimizer can, and a variable before IPython can.
+    variables = sorted((each for each in variables if held.get(id(each.value))), key=lambda each: _rank(each.value))
+    references = [each for each in references if held.get(id(each.value))]
+    holders = _attribute([*variables, *references], held)
+    for each in references if release else ():
+        assert each.drop
+        each.drop()
+    return Found(holders, walker.complete, list(dict.fromkeys(each.name for each in references if release)))
+
+
+def _made_by_ipython(shell: Any) -> Iterator[_Reference]:
+    outputs = shell.history_manager.output_hist
+    for number, value in list(outputs.items()):
+        yield _Reference(f"Out[{number}]", value, partial(_drop_output, shell, number))
+    for name in _UNDERSCORES:
+        # Where the user has assigned the name, it is theirs, but IPython still keeps its own copy.
+        yield _Reference(
+            name if _is_ipythons(shell, name) else f"IPython's copy of {name}",
+            getattr(shell.displayhook, name),
+            partial(_drop_underscore, shell, name),
+        )
+    for name, value in list(shell.user_ns_hidden.items()):
+        if name in _UNDERSCORES and value is not getattr(shell.displayhook, name):
+            yield _Reference(f"IPython's copy of {name}", value, partial(shell.user_ns_hidden.pop, name))
+    error = [*(getattr(sys, name, None) for name in _ERROR_NAMES), getattr(shell.InteractiveTB, "tb", None)]
+    yield _Reference(TRACEBACK, error, partial(_drop_error, shell))
+
+
+def _is_ipythons(shell: Any, name: str) -> bool:
+    return name in shell.user_ns and shell.user_ns_hidden.get(name, shell) is shell.user_ns[name]
+
+
+def _drop_output(shell: Any, number: int) -> None:
+    name = f"_{number}"
+    if _is_ipythons(shell, name):
+        del shell.user_ns[name]
+    shell.user_ns_hidden.pop(name, None)
+    del shell.history_manager.output_hist[number]
+    shell.last_execution_result = None
+
+
+def _drop_underscore(shell: Any, name: str) -> None:
+    # IPython goes on updating these only while its copy is the same object as the variable.
+    if _is_ipythons(shell, name):
+        shell.user_ns[name] = shell.user_ns_hidden[name] = ""
+    elif shell.user_ns_hidden.get(name) is getattr(shell.displayhook, name):
+        del shell.user_ns_hidden[name]
+    setattr(shell.displayhook, name, "")
+
+
+def _drop_error(shell: Any) -> None:
+    for name in _ERROR_NAMES:
+        if hasattr(sys, name):
+            delattr(sys, name)
+    shell.InteractiveTB.tb = shell.last_execution_result = None
+
+
+def _rank(value: object) -> int:
+    return {"model": 0, "optimizer": 2}.get(_kind(value).split()[0], 1)
+
+
+def _kind(value: object) -> str:
+    torch = sys.modules.get("torch")
+    if torch and is_a(value, torch.nn.Module):
+        return f"model ({type_name(value)})"
+    if torch and is_a(value, torch.optim.Optimizer):
+        return f"optimizer state ({type_name(value)})"
+    return {"ArrayImpl": "JAX array", "ndarray": "CuPy array"}.get(type_name(value), type_name(value) or "object")
+
+
+def _attribute(references: list[_Reference], held: dict[int, Storages]) -> list[Holder]:
+    owners: dict[tuple[str, int], Holder] = {}
+    holders = []
+    for reference in references:
+        storages = held[id(reference.value)]
+        new = {key: storage for key, storage in storages.items() if key not in owners}
+        for owner in {id(owners[key]): owners[key] for key in storages if key not in new}.values():
+            owner.also.append(str(reference.name))
+        if new:
+            holder = Holder(
+                name=str(reference.name),
+                kind="its frames' variables" if reference.name == TRACEBACK else _kind(reference.value),
+                size=sum(storage.size for storage in new.values()),
+                devices=sorted({device for device, _ in new}),
+                gradient_size=sum(storage.size for storage in new.values() if storage.is_gradient),
+                has_graph=any(storage.has_graph for storage in new.values()),
+                by_ipython=reference.drop is not None,
+            )
+            owners.update(dict.fromkeys(new, holder))
+            holders.append(holder)
+    return sorted(holders, key=lambda holder: -holder.size)

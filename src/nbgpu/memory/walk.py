@@ -1,0 +1,103 @@
+"""Finds the arrays that an object holds. It follows the garbage collector's references, so no user code runs."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+import time
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from nbgpu import frameworks
+from nbgpu.frameworks.base import Framework, Storage
+
+_CHUNK = 2000
+_LEAVES = (int, float, complex, str, bytes, bool, type(None), type, types.ModuleType, types.CodeType)
+_SKIP, _FOLLOW = object(), object()
+
+Storages = dict[tuple[str, int], Storage]
+"""By device and address, so that views of one storage count once."""
+
+
+def type_name(value: object) -> str:
+    return str(type.__dict__["__name__"].__get__(type(value)))
+
+
+def is_a(value: object, kind: type | None) -> bool:
+    """Unlike isinstance, this never asks the object for its `__class__`."""
+    return kind is not None and type.__subclasscheck__(kind, type(value))
+
+
+class Walker:
+    def __init__(self, device: str, barriers: Iterable[object], deadline: float) -> None:
+        """`device` is `cuda`, or `cpu` in tests. The walk passes through no barrier and no module's globals."""
+        self._device, self._deadline = device, deadline
+        modules = (each for each in list(sys.modules.values()) if is_a(each, types.ModuleType))
+        namespaces = (vars(types.ModuleType)["__dict__"].__get__(module) for module in modules)
+        self._barriers = {*map(id, barriers), *map(id, namespaces)}
+        self._arrays = [(kind, each) for each in frameworks.imported() if (kind := each.array_type())]
+        self._roles: dict[int, Any] = {}
+        self.complete = True
+
+    def out_of_time(self) -> bool:
+        self.complete = self.complete and time.perf_counter() < self._deadline
+        return not self.complete
+
+    def is_leaf(self, value: object) -> bool:
+        return (self._roles.get(id(type(value))) or self._role(value)) is _SKIP
+
+    def walk(self, roots: Iterable[object]) -> dict[int, Storages]:
+        """What each root holds, by its id. Roots take turns, so that a huge one cannot use up the time of the rest."""
+        found: dict[int, Storages] = {}
+        unfinished: deque[Iterator[bool]] = deque()
+        for root in roots:
+            if self.out_of_time():
+                break
+            if id(root) not in found:
+                steps = self._steps(root, found.setdefault(id(root), {}))
+                if next(steps, False):
+                    unfinished.append(steps)
+        while unfinished and not self.out_of_time():
+            if next(unfinished[0], False):
+                unfinished.rotate(-1)
+            else:
+                unfinished.popleft()
+        return found
+
+    def _role(self, value: object) -> Any:
+        framework = next((each for kind, each in self._arrays if is_a(value, kind)), None)
+        leaf = any(is_a(value, kind) for kind in _LEAVES)
+        role = self._roles[id(type(value))] = framework or (_SKIP if leaf else _FOLLOW)
+        return role
+
+    def _steps(self, root: object, found: Storages) -> Iterator[bool]:
+        roles, barriers, seen = self._roles, self._barriers, set()
+        level, visited = [root], 0
+        while level:
+            below: list[object] = []
+            for start in range(0, len(level), _CHUNK):
+                follow = []
+                for value in level[start : start + _CHUNK]:
+                    role = roles.get(id(type(value))) or self._role(value)
+                    if role is _SKIP or id(value) in seen or id(value) in barriers:
+                        continue
+                    seen.add(id(value))
+                    if role is _FOLLOW:
+                        follow.append(value)
+                    else:
+                        self._record(role, value, found)
+                below += gc.get_referents(*follow)
+                visited += min(_CHUNK, len(level) - start)
+                if visited >= _CHUNK:
+                    visited = 0
+                    yield True
+            level = below
+
+    def _record(self, framework: Framework, array: object, found: Storages) -> None:
+        with contextlib.suppress(Exception):  # a kind of tensor that has no storage
+            for storage in framework.storages(array):
+                if storage.size and storage.device.partition(":")[0] == self._device:
+                    found.setdefault((storage.device, storage.address), storage)

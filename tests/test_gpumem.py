@@ -1,0 +1,127 @@
+"""%gpumem in real kernels: the split on the simulator, and the holders on real CPU tensors."""
+
+import re
+
+import pytest
+
+from simgpu import GIB
+from support import need_modules
+
+
+def row(text, start):
+    return re.sub(r"\s{2,}", " | ", next(line.strip() for line in text.splitlines() if line.strip().startswith(start)))
+
+
+def test_the_split_adds_up_and_names_other_kernels(sim, kernel):
+    machine, env = sim("T4", cupy=True)
+    k, other = kernel(env), kernel(env, load=False)
+    machine.gpus[0].hold(3 * GIB, pid=other.pid)
+    k.must("import cupy; x = cupy.array(bytearray(2**20), 'uint8'); view = x[5:]")
+    k.must("cupy.pool.update(used=2**30, total=3 * 2**30); gpu.hold(7 * 2**29)")
+    ran = k.must("%gpumem")
+    expected = {"This kernel's live": "1.0 GiB", "Its framework's": "2.0 GiB", "Context": "512 MiB", "Free": "8.2 GiB"}
+    for start, size in {**expected, f"Another Jupyter kernel (PID {other.pid})": "3.0 GiB"}.items():
+        assert row(ran.text, start).split(" | ")[1] == size
+    assert row(ran.text, "x ") == "x | 1 MiB | cuda:0 | CuPy array; shared with view"
+    assert 'class="stack"' in ran.html
+    k.must("%gpumem --release")
+    assert k.value("cupy.pool['total']") == GIB
+
+
+def test_without_a_gpu_it_says_why(no_gpu, kernel):
+    assert kernel(no_gpu).must("%gpumem").text == "• No figures for GPU memory: no NVIDIA driver is installed."
+
+
+@pytest.fixture
+def k(env, kernel):
+    need_modules("torch")
+    started = kernel(env)
+    started.must("import torch, weakref; from nbgpu.memory import account; account.DEVICE = 'cpu'; MIB = 2**18")
+    return started
+
+
+@pytest.mark.frameworks
+def test_holders_are_named_and_each_storage_counts_once(k):
+    need_modules("jax")
+    k.must("""
+        import jax
+        optimizer = None
+        model = torch.nn.Linear(1024, 1024, bias=False)
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(1024)).sum().backward(); optimizer.step()
+        batches = {"train": [torch.ones(3 * MIB) for _ in range(3)]}
+        view = batches["train"][0][:5]
+        params = jax.numpy.ones(5 * MIB).block_until_ready()
+        """)
+    k.must("torch.ones(6 * MIB)")
+    text = k.must("%gpumem").text
+    assert row(text, "model") == "model | 8 MiB | cpu | model (Linear); 4 MiB of it gradients; shared with optimizer"
+    assert row(text, "optimizer") == "optimizer | 8 MiB | cpu | optimizer state (Adam)"
+    assert row(text, "batches") == "batches | 9 MiB | cpu | dict; shared with view"
+    assert row(text, "params") == "params | 5 MiB | cpu | JAX array"
+    assert re.match(r"Out\[\d+\] \| 6 MiB \| cpu \| Tensor; shared with _$", row(text, "Out["))
+
+
+@pytest.mark.frameworks
+def test_release_drops_only_ipythons_references_to_tensors(k):
+    k.must("""
+        refs = {}
+        def made(name):
+            tensor = torch.ones(MIB)
+            refs[name] = weakref.ref(tensor)
+            return tensor
+        def step():
+            activation = made("traceback")
+            raise MemoryError
+        kept = made("variable")
+        """)
+    for cell in (
+        "made('old output')",
+        "'some text'",
+        "kept",
+        "made('last output')",
+        "step()",
+        "_ = made('own underscore')",
+    ):
+        k.run(cell)
+    alive = "sorted(name for name, ref in refs.items() if ref() is not None)"
+    k.must("%gpumem")
+    assert len(k.value(alive)) == 5
+    assert "%debug has lost the last error" in k.must("%gpumem --release").text
+    assert k.value(alive) == ["own underscore", "variable"]
+    assert k.value("list(Out.values())") == ["some text"]
+    k.must("del kept, _")
+    assert k.value(alive) == []
+
+
+@pytest.mark.frameworks
+def test_the_underscore_keeps_working_after_a_release(k):
+    for cell in ("torch.ones(MIB)", "%gpumem --release", "41"):
+        k.must(cell)
+    assert k.must("_ + 1").result == "42"
+
+
+@pytest.mark.frameworks
+def test_the_walk_runs_no_user_code_and_gives_every_variable_a_turn(k):
+    k.must("""
+        calls = []
+        class Meta(type):
+            def __getattribute__(cls, name): calls.append(name); return super().__getattribute__(name)
+            def __hash__(cls): calls.append("hash"); return 1
+        class Nosy(metaclass=Meta):
+            def __getattribute__(self, name): calls.append(name); return super().__getattribute__(name)
+            def __iter__(self): calls.append("iter")
+        class Subclass(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, *args, **kwargs):
+                calls.append("function")
+                return super().__torch_function__(*args, **kwargs)
+            grad = property(lambda self: calls.append("grad"))
+        huge = [[index] for index in range(1_000_000)]
+        nosy = Nosy(); nosy.inner = torch.ones(2 * MIB).as_subclass(Subclass); nosy.cycle = nosy
+        calls.clear()
+        """)
+    assert row(k.must("%gpumem").text, "nosy") == "nosy | 2 MiB | cpu | Nosy"
+    assert k.value("calls") == []
+    k.must("from nbgpu.memory import holders; found = holders.find(get_ipython(), 'cpu', deadline_s=0)")
+    assert k.value("found.complete") is False
