@@ -3,13 +3,15 @@
 import json
 import re
 import shutil
+import sys
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from support import PLOTLY, ROOT, need_modules
 
-NOTEBOOKS = {"quickstart.ipynb": []}
+NOTEBOOKS = {"quickstart.ipynb": [], "find_the_bottleneck.ipynb": ["torch"]}
 """Each with the modules that it needs."""
 
 
@@ -44,3 +46,11 @@ def test_quickstart_with_gpus_shows_its_own_run_only(sim, tmp_path):
     outputs = execute("quickstart.ipynb", sim("T4")[1], tmp_path)
     assert "Tesla T4" in text(outputs)
     assert sum(PLOTLY in data for data in outputs) == 1
+
+
+@pytest.mark.frameworks
+@pytest.mark.skipif(sys.platform != "linux", reason="needs forked DataLoader workers")
+def test_the_bottleneck_notebook_ends_with_a_comparison(env, tmp_path):
+    assert re.search(
+        r"after took \d+% \w+ time.* than before", text(execute("find_the_bottleneck.ipynb", env, tmp_path))
+    )

@@ -11,17 +11,19 @@ TYPE_CHECKING = False  # importing typing would slow the start of every helper p
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from nbgpu.api import check, load, profile
+    from nbgpu.api import check, compare, load, profile
     from nbgpu.model.errors import NbgpuError
+    from nbgpu.recording.marks import mark
 
 __version__ = "0.1.0"
-__all__ = ["NbgpuError", "check", "load", "profile"]
+__all__ = ["NbgpuError", "check", "compare", "load", "mark", "profile"]
 
 
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'nbgpu' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module("nbgpu.api"), name)
+    module = "nbgpu.recording.marks" if name == "mark" else "nbgpu.api"  # a worker that only marks imports little
+    value = globals()[name] = getattr(importlib.import_module(module), name)
     return value
 
 

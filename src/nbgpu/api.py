@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from nbgpu import profiles, reports
+from nbgpu.comparisons import Comparison
 from nbgpu.model import files
 from nbgpu.model.errors import NbgpuError
 from nbgpu.model.visibility import GpuList
 from nbgpu.profiles import Profile
 from nbgpu.recording import runs
+from nbgpu.recording.stacks import code_of_block
 from nbgpu.reports import Report
 
-__all__ = ["NbgpuError", "check", "load", "profile"]
+__all__ = ["NbgpuError", "check", "compare", "load", "profile"]
 
 
 def check(*frameworks: str, gpus: GpuList | None = None, bench: bool = False) -> Report:
@@ -32,9 +35,17 @@ def profile(
     gpus: GpuList | None = None,
     interval: float | None = None,
     tags: Mapping[str, object] | None = None,
+    lines: bool = True,
+    carbon: float | None = None,
 ) -> Profile:
-    """A profile to use in a `with` statement. `interval` is in seconds, 0.1 by default."""
-    return profiles.prepare(name, gpus=gpus, interval=interval, tags=tags, subject="block")
+    """A profile to use in a `with` statement. `interval` is in seconds, 0.1 by default.
+
+    `lines=False` samples no stacks and stores no source. `carbon` is the grid's grams of CO2e per kWh.
+    """
+    code = code_of_block(sys._getframe(1))
+    return profiles.prepare(
+        name, subject="block", gpus=gpus, interval=interval, tags=tags, carbon=carbon, code=code, lines=lines
+    )
 
 
 def load(run: str | os.PathLike[str] | None = None) -> Profile | Report:
@@ -45,6 +56,23 @@ def load(run: str | os.PathLike[str] | None = None) -> Profile | Report:
     if not os.path.isfile(path):
         return Profile(runs.find(os.fspath(run)).load())
     return Profile(runs.read(path)) if files.is_recording(path) else reports.read(path)
+
+
+def compare(*runs_to_compare: Profile | Report | str | os.PathLike[str]) -> Comparison:
+    """Lay runs, or reports with a benchmark, beside the first. A name stands for its repeats with the same code."""
+    if len(runs_to_compare) < 2:
+        raise NbgpuError("A comparison needs two runs or more. The first is the baseline.")
+    found: list[list[Profile | Report]] = []
+    for run in runs_to_compare:
+        if isinstance(run, (Profile, Report)):
+            found.append([run])
+        elif not isinstance(run, (str, os.PathLike)):
+            raise NbgpuError(f"Cannot compare a {type(run).__name__}. Give profiles, reports, files, ids or names.")
+        elif os.path.isfile(os.path.expanduser(run)):
+            found.append([load(run)])
+        else:
+            found.append([Profile(each.load()) for each in runs.repeats(os.fspath(run))])
+    return Comparison(found)
 
 
 def load_profile(run: str | os.PathLike[str] | None) -> Profile:

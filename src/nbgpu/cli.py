@@ -17,6 +17,7 @@ import nbgpu
 from nbgpu import api, options, profiles, reports, saving
 from nbgpu.model.errors import NbgpuError
 from nbgpu.model.facts import Facts
+from nbgpu.recording.stacks import Code
 from nbgpu.views import text
 
 
@@ -61,6 +62,8 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", _report, "show a run")
     report.add_argument("run", nargs="?", metavar="RUN", help="a file, an id or a name (default: the latest run)")
     options.add_save_option(report)
+    compare = command("compare", _compare, "compare runs, or saved benchmarks, with the first")
+    compare.add_argument("runs", nargs="+", metavar="RUN", help="files, ids or names")
     return parser
 
 
@@ -101,7 +104,8 @@ def _run(given: argparse.Namespace) -> int:
         gpus=given.gpus,
         interval=given.interval,
         tags=dict(given.tag),
-        code=shlex.join(command),
+        carbon=given.carbon,
+        code=Code(shlex.join(command)),
     ).__enter__()
     try:
         code = _wait_for(command)
@@ -153,4 +157,10 @@ def _report(given: argparse.Namespace) -> int:
     if given.save:
         found.save(given.save)
     print(json.dumps(found.to_dict(), indent=2) if given.json else found)
+    return 0
+
+
+def _compare(given: argparse.Namespace) -> int:
+    comparison = api.compare(*given.runs)
+    print(json.dumps(comparison.to_dict(), indent=2) if given.json else comparison)
     return 0

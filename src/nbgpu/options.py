@@ -19,11 +19,13 @@ def add_profile_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--interval", type=float, metavar="S", help="seconds between samples (default: 0.1)")
     about = "label the run; may be repeated"
     parser.add_argument("--tag", type=_tag, action="append", default=[], metavar="KEY=VALUE", help=about)
+    about = "the grid's grams of CO2e per kWh, to estimate the run's emissions"
+    parser.add_argument("--carbon", type=float, metavar="G_PER_KWH", help=about)
     add_save_option(parser)
 
 
 def add_save_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--save", metavar="FILE", help="save the run as .nbgpu")
+    parser.add_argument("--save", metavar="FILE", help="save the run as .nbgpu, .json, .csv or .html")
 
 
 def _add_gpus(parser: argparse.ArgumentParser) -> None:

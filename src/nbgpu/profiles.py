@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import datetime, timezone
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import nbgpu
 from nbgpu import saving
+from nbgpu.analysis import verdicts
+from nbgpu.analysis.latest import latest
 from nbgpu.analysis.summary import Summary
 from nbgpu.model import visibility
 from nbgpu.model.errors import NbgpuError, first_line
-from nbgpu.model.findings import Finding, by_importance
+from nbgpu.model.findings import Finding
 from nbgpu.model.recording import Recording
 from nbgpu.model.records import Header, Status
 from nbgpu.model.units import shorten
 from nbgpu.recording import runs, store
 from nbgpu.recording.recorder import Recorder
-from nbgpu.views import profile_card, text
-from nbgpu.views.chart import Charter
+from nbgpu.recording.stacks import Code, StackSampler
+from nbgpu.views import export, profile_card, text
+from nbgpu.views.blocks import Block
+from nbgpu.views.chart import Chart, Charter
 
-SUFFIXES = (".nbgpu",)
+if TYPE_CHECKING:
+    import pandas
+
+SUFFIXES = (".nbgpu", ".json", ".csv", ".html")
 DEFAULT_INTERVAL_S = 0.1
 _INTERVALS_S = (0.01, 3600.0)
 
@@ -51,7 +59,11 @@ class Profile:
     @property
     def findings(self) -> list[Finding]:
         """Most important first."""
-        return by_importance(self._recording.findings)
+        return verdicts.judge(self._summary)
+
+    def latest(self) -> dict[str, float | None]:
+        """The newest readings, for a progress bar or a logger. `gpu_*` covers all GPUs, and `gpu0_*` one."""
+        return latest(self._recording)
 
     def to_dict(self) -> dict[str, Any]:
         summary, header = self._summary, self._recording.header
@@ -69,15 +81,41 @@ class Profile:
             "environment": summary.environment,
             "gpus": [asdict(gpu) for gpu in summary.gpus],
             "hosts": [asdict(host) for host in summary.hosts],
-            "phases": [],
-            "lines": [],
+            "carbon_g": summary.carbon_g,
+            "phases": [dict(vars(phase)) for phase in summary.phases],
+            "lines": [dict(vars(line)) for line in summary.lines],
             "findings": [asdict(finding) for finding in self.findings],
             "unavailable": [asdict(entry) for entry in summary.unavailable],
         }
 
     def save(self, file: str | os.PathLike[str]) -> None:
-        """The whole recording."""
-        saving.write(saving.destination(file, SUFFIXES), bytes(self._recording.raw), private=True)
+        """As the name's ending says: .nbgpu (the whole recording), .json (the summary), .csv or .html."""
+        path = saving.destination(file, SUFFIXES)
+        match path.suffix.lower():
+            case ".nbgpu":
+                content = bytes(self._recording.raw)
+            case ".json":
+                content = json.dumps(self.to_dict(), indent=2).encode() + b"\n"
+            case ".csv":
+                content = export.as_csv(self._summary)
+            case _:
+                content = export.as_page(self._recording.header.name or "nbgpu profile", *self._card())
+        saving.write(path, content, private=path.suffix.lower() == ".nbgpu")
+
+    def to_dataframe(self) -> pandas.DataFrame:
+        """Every reading, a row each. Needs pandas."""
+        import pandas
+
+        return pandas.DataFrame(export.rows(self._summary), columns=export.COLUMNS)
+
+    def figure(self) -> Any:
+        """The chart, as a `plotly.graph_objects.Figure`."""
+        return export.as_figure(Charter(self._recording).chart(self._summary))
+
+    def _card(self) -> tuple[list[Block], Chart, list[Block]]:
+        summary = self._summary
+        top = profile_card.top(summary, verdicts.judge(summary))
+        return top, Charter(self._recording).chart(summary), profile_card.bottom(summary)
 
     @property
     def _summary(self) -> Summary:
@@ -113,9 +151,7 @@ class Profile:
         if not self._entered:
             print(self)
             return
-        summary = self._summary
-        chart = Charter(self._recording).chart(summary)
-        frontend.show(profile_card.top(summary, self.findings), chart, profile_card.bottom(summary))
+        frontend.show(*self._card())
 
 
 def prepare(
@@ -125,7 +161,10 @@ def prepare(
     gpus: visibility.GpuList | None = None,
     interval: float | None = None,
     tags: Mapping[str, object] | None = None,
-    code: str | None = None,
+    carbon: float | None = None,
+    code: Code | None = None,
+    lines: bool = True,
+    quick: bool = False,
 ) -> Profile:
     """Check the options and warm up the sampler. The profile starts when it is entered."""
     if name is not None and not isinstance(name, str):
@@ -135,6 +174,8 @@ def prepare(
         raise NbgpuError(f"The interval must be between {low:g} and {high:g} seconds, not {interval!r}.")
     if tags is not None and not isinstance(tags, Mapping):
         raise NbgpuError(f"Tags must be a dict such as {{'model': 'resnet18'}}, not {tags!r}.")
+    if carbon is not None and not (isinstance(carbon, (int, float)) and 0 <= carbon <= 10_000):
+        raise NbgpuError(f"The carbon intensity must be between 0 and 10000 grams per kWh, not {carbon!r}.")
     header = Header(
         id=store.new_id(),
         started_at=datetime.now(timezone.utc).isoformat(timespec="microseconds"),
@@ -142,10 +183,13 @@ def prepare(
         tags={str(key): str(value) for key, value in (tags or {}).items()},
         interval_s=float(interval or DEFAULT_INTERVAL_S),
         subject=subject,
-        code_hash=None if code is None else _code_hash(code),
+        code_hash=_code_hash(code.text) if code and code.text else None,
+        carbon_g_per_kwh=carbon,
         nbgpu_version=nbgpu.__version__,
     )
-    recorder = Recorder(header, gpus=visibility.parse_list(gpus), may_fold=interval is None)
+    recorder = Recorder(header, gpus=visibility.parse_list(gpus), may_fold=interval is None, quick=quick)
+    if lines and code and code.namespace is not None:
+        recorder.observers.append(StackSampler(code))
     return Profile(recorder.recording, recorder)
 
 

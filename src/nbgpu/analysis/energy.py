@@ -91,6 +91,38 @@ def host_energy(recording: Recording, host: str) -> tuple[float | None, dict[str
     return sum(distinct.values()), domains
 
 
+class Curve:
+    """Shares out a run's energy over time, by the power readings moved back by their lag."""
+
+    def __init__(self, powers: list[Series], window_s: float, duration: float, total_j: float) -> None:
+        self.window_s = window_s
+        self._swing = sum(max(power.v) - min(power.v) for power in powers)
+        areas, lag = [stats.Integral(power) for power in powers], window_s / 2
+        self._step = max(_POWER_STEP_S / 2, duration * len(powers) / 100_000)
+        self._joules = [
+            sum(area.over(lag, lag + step * self._step) for area in areas)
+            for step in range(int(duration / self._step) + 2)
+        ]
+        self._scale = 1.0
+        self._scale = total_j / (self.until(duration) or 1.0)
+
+    @classmethod
+    def of(cls, recording: Recording, total_j: float | None) -> Curve | None:
+        gpus = [(gpu, power) for gpu in recording.gpus if (power := recording.of_gpu(gpu, "gpu_power"))]
+        if not gpus or not total_j:
+            return None
+        window_s = max(power_window_s(gpu) for gpu, _ in gpus)
+        return cls([power for _, power in gpus], window_s, recording.duration_s, total_j)
+
+    def until(self, t: float) -> float:
+        at = min(int(t / self._step), len(self._joules) - 2)
+        return self._scale * (self._joules[at] + (self._joules[at + 1] - self._joules[at]) * (t / self._step - at))
+
+    def error(self, stretches: int, seconds: float) -> float:
+        """The sensor smears each edge of a stretch over its window."""
+        return self._swing * min(seconds, stretches * (self.window_s / 2 + _POWER_STEP_S + self._step))
+
+
 def _covers(recording: Recording, series: Series) -> bool:
     slack = max(1.0, 2 * recording.header.interval_s, 0.01 * recording.duration_s)
     return series.t[len(series) - 1] >= recording.duration_s - slack
@@ -144,7 +176,8 @@ def _counted(readings: list[Counter], duration: float, power: Series | None, gpu
     mean_w = joules / max(final.t - first.t, _POWER_STEP_S)
     after = readings[-1] if readings[-1].role == "after" and readings[-1].t > final.t else None
     head, tail = _head(first, mean_w), _tail(first, final, after, duration, mean_w)
-    error += head[1] + tail[1] + _READ_LOSS_S * mean_w * (len(inside) - 2)
+    resting_w = min(filter(None, (first.power_w, final.power_w)), default=mean_w)
+    error += head[1] + tail[1] + 4 * _READ_LOSS_S * resting_w + _READ_LOSS_S * mean_w * (len(inside) - 2)
     return Energy(max(0.0, joules - head[0] - tail[0]), error, "counter")
 
 
@@ -152,16 +185,16 @@ def _head(opening: Counter, mean_w: float) -> tuple[float, float]:
     """What was drawn between the counter's opening step and the start, and the error of that."""
     gap, watts = max(0.0, -opening.t), opening.power_w or mean_w
     doubt = _READING_NOISE if opening.util_pct == 0 and opening.power_w else 1.0
-    return gap * watts, doubt * gap * watts + (opening.slack_s + 2 * _READ_LOSS_S) * watts
+    return gap * watts, doubt * gap * watts + opening.slack_s * watts
 
 
 def _tail(opening: Counter, closing: Counter, after: Counter | None, end: float, mean_w: float) -> tuple[float, float]:
     """What was drawn between the end and the counter's closing step, and the error of that."""
     gap = max(0.0, closing.t - end)
-    if after and after.energy_j > closing.energy_j:
-        # Polled in the same way, this step also lost the same share to reads.
+    if after and after.energy_j > closing.energy_j - after.reads * _READ_LOSS_S * mean_w:
+        # Polled in the same way, this step also lost the same share to reads, which can be all of it.
         step = after.t - closing.t
-        watts = (after.energy_j - closing.energy_j) / step
+        watts = max(0.0, after.energy_j - closing.energy_j) / step
         doubt = watts * (_READING_NOISE + (after.slack_s + closing.slack_s) / step)
     else:
         high = closing.power_w or mean_w
@@ -170,4 +203,4 @@ def _tail(opening: Counter, closing: Counter, after: Counter | None, end: float,
         doubt = abs(high - low) / 2 + _READING_NOISE * watts + min(1.0, _READ_LOSS_S * closing.reads / 0.1) * watts
     # A step that came within its slack of the end may have come just before it, at the working draw.
     edge_w = max(watts, mean_w) if gap < closing.slack_s else watts
-    return gap * watts, gap * doubt + closing.slack_s * edge_w + _READ_LOSS_S * watts
+    return gap * watts, gap * doubt + closing.slack_s * edge_w

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from nbgpu.analysis import energy
 from nbgpu.analysis import series as stats
+from nbgpu.analysis.lines import LineSummary, lines
+from nbgpu.analysis.phases import Phase, phases
 from nbgpu.model.devices import LOCAL, Gpu
 from nbgpu.model.findings import Unavailable
-from nbgpu.model.recording import Recording
+from nbgpu.model.recording import Recording, Series
 
 
 @dataclass
@@ -35,7 +38,12 @@ class GpuSummary:
     temperature_peak_c: float | None
     sm_clock_mean_mhz: float | None
     other_processes: int | None
-    allocator_peak_bytes: int | None = None
+    allocator_peak_bytes: int | None
+    allocator_peak_exact: bool | None
+    allocator_reserved_peak_bytes: int | None
+    sm_activity_mean_pct: float | None
+    tensor_activity_mean_pct: float | None
+    dram_activity_mean_pct: float | None
 
 
 @dataclass
@@ -60,6 +68,12 @@ def summarize_gpu(recording: Recording, gpu: Gpu) -> GpuSummary:
     def peak(metric: str) -> float | None:
         return stats.peak(recording.of_gpu(gpu, metric))
 
+    def allocator(figure: str) -> dict[str, Series]:
+        return recording.of_family(gpu.host, gpu.key, f"allocator_{figure}")
+
+    known = [each for each in recording.allocator_peaks if each.device == gpu.key]
+    peaks = {name: stats.peak(series) for name, series in allocator("used").items()}
+    peaks.update({each.framework: each.peak_bytes for each in known})
     duration = recording.duration_s
     spent, idle_w = energy.gpu_energy(recording, gpu), energy.idle_power(recording, gpu)
     power = recording.of_gpu(gpu, "gpu_power")
@@ -84,6 +98,13 @@ def summarize_gpu(recording: Recording, gpu: Gpu) -> GpuSummary:
         temperature_peak_c=peak("gpu_temperature"),
         sm_clock_mean_mhz=stats.mean(recording.of_gpu(gpu, "gpu_sm_clock")),
         other_processes=whole(peak("gpu_other_processes")),
+        allocator_peak_bytes=whole(total([*peaks.values()])),
+        # The peaks of two frameworks need not have come at the same moment.
+        allocator_peak_exact=len(peaks) == 1 and any(each.exact for each in known) if peaks else None,
+        allocator_reserved_peak_bytes=whole(total([stats.peak(each) for each in allocator("reserved").values()])),
+        sm_activity_mean_pct=stats.mean(recording.of_gpu(gpu, "gpu_sm_activity")),
+        tensor_activity_mean_pct=stats.mean(recording.of_gpu(gpu, "gpu_tensor_activity")),
+        dram_activity_mean_pct=stats.mean(recording.of_gpu(gpu, "gpu_dram_activity")),
     )
 
 
@@ -113,6 +134,25 @@ class Summary:
         self.gpus = [summarize_gpu(recording, gpu) for gpu in self.devices]
         self.hosts = [summarize_host(recording, name) for name in list(recording.hosts)]
         self.samples = max(list(recording.ticks.values()), default=0)
+
+    @cached_property
+    def curve(self) -> energy.Curve | None:
+        return energy.Curve.of(self.recording, self.energy_j)
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        return phases(self.recording, self.curve)
+
+    @cached_property
+    def lines(self) -> list[LineSummary]:
+        return lines(self.recording, self.curve)
+
+    @property
+    def carbon_g(self) -> float | None:
+        """Of the energy that was measured: the GPUs', and RAPL's where there is any."""
+        joules = total([self.energy_j, *(host.energy_j for host in self.hosts)])
+        intensity = self.recording.header.carbon_g_per_kwh
+        return None if joules is None or intensity is None else joules / 3.6e6 * intensity
 
     @property
     def pairs(self) -> list[tuple[Gpu, GpuSummary]]:

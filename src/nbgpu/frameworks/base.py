@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 Matrix = list[list[float]]
 DTYPES = {"fp32": "float32", "tf32": "float32", "fp16": "float16", "bf16": "bfloat16"}
@@ -57,6 +57,8 @@ class Framework(ABC):
     title: str
     aliases: tuple[str, ...] = ()
     needs_preload = False
+    activities: ClassVar[dict[str, str]] = {}
+    """What a frame means, by `module` or `module:function`. model.records.Stack lists the meanings."""
 
     @property
     def module(self) -> Any:
@@ -65,6 +67,9 @@ class Framework(ABC):
 
     @property
     def version(self) -> str | None:
+        """`None` until the import has finished, which another thread may be in the middle of."""
+        if getattr(getattr(self.module, "__spec__", None), "_initializing", False):
+            return None
         version = getattr(self.module, "__version__", None)
         return None if version is None else str(version)
 

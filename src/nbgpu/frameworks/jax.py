@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 from nbgpu.frameworks.base import DTYPES, Allocator, Framework, Matrix, Storage, Workload
 
@@ -21,6 +21,12 @@ def _device_name(device: Any) -> str:
 
 class Jax(Framework):
     name, title = "jax", "JAX"
+    activities: ClassVar = {
+        "jax._src.compiler": "compile",
+        "jax._src.interpreters.mlir:lower_jaxpr_to_module": "compile",
+        "jax._src.interpreters.partial_eval:trace_to_jaxpr": "compile",
+        "jax._src.interpreters.partial_eval:trace_to_jaxpr_dynamic": "compile",
+    }
 
     def _gpus(self) -> list[Any]:
         return [device for device in self.module.local_devices() if device.platform.lower() not in ("cpu", "tpu")]

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import Any, ClassVar
 
 from nbgpu.frameworks.base import DTYPES, Allocator, Framework, Matrix, Workload
 
 
 class TensorFlow(Framework):
     name, title, aliases = "tensorflow", "TensorFlow", ("tf",)
+    activities: ClassVar = {
+        "tensorflow.python.data.ops.iterator_ops:_next_internal": "data",
+        "tensorflow.python.framework.func_graph:func_graph_from_py_func": "compile",
+    }
 
     @property
     def _kind(self) -> str:

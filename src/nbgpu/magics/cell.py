@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import re
-import textwrap
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
@@ -15,7 +14,7 @@ from IPython.core.error import UsageError
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
 
-    from nbgpu.magics.run import CellRun
+    from nbgpu.magics.run import CellRun, FooterRun
 
 _MAGIC = re.compile(r"\s*%%gpuprofile(?:\s+(.*?))?\s*$")
 
@@ -61,7 +60,8 @@ class _Refusal(ast.NodeTransformer):
 class CellHooks:
     def __init__(self, shell: InteractiveShell) -> None:
         self._shell = shell
-        self._running: list[tuple[ExecutionInfo, CellRun]] = []
+        self._running: list[tuple[ExecutionInfo, CellRun | FooterRun]] = []
+        self.footers = False
 
     def install(self) -> None:
         self._shell.input_transformers_cleanup.append(without_magic)
@@ -79,6 +79,10 @@ class CellHooks:
         raw = info.raw_cell or ""
         lines = raw.splitlines(keepends=True)
         found = find_magic(lines) if "%%gpuprofile" in raw else None
+        if found is None and self.footers and not self._running:
+            from nbgpu.magics.run import FooterRun
+
+            self._running.append((info, FooterRun()))
         # `%%time` above the magic runs the rest without these events, so the profile covers the whole stack.
         # `%%capture` fires them again for the rest, and `%%writefile` runs nothing.
         if found is None or {"%%capture", "%%writefile"} & set(found[2]):
@@ -88,8 +92,9 @@ class CellHooks:
         try:
             from nbgpu.magics.run import CellRun
 
-            body = textwrap.dedent("".join(lines[found[0] + 1 :]))
-            self._running.append((info, CellRun.start(self._shell, self._shell.var_expand(found[1]), body)))
+            options, body = self._shell.var_expand(found[1]), "".join(lines[found[0] + 1 :])
+            blank = next(at for at, line in enumerate(lines) if line.strip())  # IPython drops these before it counts
+            self._running.append((info, CellRun.start(self._shell, options, body, found[0] + 2 - blank)))
         except UsageError as error:
             self._refuse(f"raise __import__('IPython').core.error.UsageError({str(error)!r})")
         except KeyboardInterrupt:

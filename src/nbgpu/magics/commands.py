@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
@@ -71,7 +72,7 @@ class GpuMagics(Magics):
         last = tree.body[-1] if tree.body and not source.rstrip().endswith(";") else None
         value = compile(ast.Expression(last.value), name, "eval") if isinstance(last, ast.Expr) else None
         statements = compile(ast.Module(tree.body[:-1] if value else tree.body, []), name, "exec")
-        run, error = CellRun.start(shell, line, cell), None
+        run, error = CellRun.start(shell, line, cell, 2), None
         try:
             exec(statements, shell.user_global_ns, shell.user_ns)
             return eval(value, shell.user_global_ns, shell.user_ns) if value else None
@@ -85,16 +86,42 @@ class GpuMagics(Magics):
     @line_magic("gpuprofile")
     @parsing.RUNS.document
     def profile_line(self, line: str) -> None:
-        """Show a run again. To profile a cell, start it with %%gpuprofile."""
+        """Show a run again, list the recent runs, or turn on or off a footer under every slow cell.
+
+        To profile a cell, start it with %%gpuprofile.
+        """
         from nbgpu import api
+        from nbgpu.recording import runs
+        from nbgpu.views import frontend, profile_card
 
         if not line.strip():
             raise UsageError(f"To profile a cell, start it with %%gpuprofile.\n{parsing.RUNS.format_usage().strip()}")
         given = parsing.RUNS.parse(line)
+        if given.action != "show" and (given.run or given.output):
+            parsing.RUNS.error(f"{given.action} takes no arguments")
         with parsing.usage_errors():
-            profile = api.load_profile(given.run)
-        profile._ipython_display_()
-        self._bind(given.output, profile)
+            if given.action == "show":
+                profile = api.load_profile(given.run)
+                profile._ipython_display_()
+                self._bind(given.output, profile)
+            elif given.action == "list":
+                frontend.show(
+                    profile_card.run_list([(run.header, *run.outcome()) for run in islice(runs.recent(), 20)])
+                )
+            else:
+                self.hooks.footers = given.action == "on"
+
+    @line_magic
+    @parsing.COMPARE.document
+    def gpucompare(self, line: str) -> None:
+        """Lay runs side by side. A name stands for its repeats with the same code."""
+        from nbgpu import api
+
+        given = parsing.COMPARE.parse(line)
+        with parsing.usage_errors():
+            comparison = api.compare(*given.runs)
+        comparison._ipython_display_()
+        self._bind(given.output, comparison)
 
     @line_magic
     @parsing.MEMORY.document

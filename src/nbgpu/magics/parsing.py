@@ -65,12 +65,17 @@ PROFILE = Parser("%%gpuprofile")
 PROFILE.add_argument("name", nargs="?", metavar="NAME", help="a name to find the run by")
 PROFILE.add_output("profile")
 options.add_profile_options(PROFILE)
+PROFILE.add_argument("--no-lines", action="store_true", help="sample no stacks and store no source")
 PROFILE.add_argument("--live", choices=["auto", "widget", "html", "off"], default="auto", help="the live view")
 
 RUNS = Parser("%gpuprofile")
-RUNS.add_argument("action", choices=["show"])
+RUNS.add_argument("action", choices=["show", "list", "on", "off"])
 RUNS.add_argument("run", nargs="?", metavar="RUN", help="a file, an id or a name (default: the latest run)")
 RUNS.add_output("profile")
 
 MEMORY = Parser("%gpumem")
 MEMORY.add_argument("--release", action="store_true", help="drop IPython's own references to GPU memory")
+
+COMPARE = Parser("%gpucompare")
+COMPARE.add_argument("runs", nargs="+", metavar="RUN", help="files, ids or names; the first is the baseline")
+COMPARE.add_output("comparison")

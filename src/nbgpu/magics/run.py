@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,9 +13,13 @@ from typing import TYPE_CHECKING
 from IPython.core.error import UsageError
 
 from nbgpu import profiles, saving
+from nbgpu.analysis.verdicts.memory import is_out_of_memory
 from nbgpu.magics import parsing
+from nbgpu.memory import holders
 from nbgpu.model.errors import NbgpuError, first_line
-from nbgpu.views import live
+from nbgpu.model.records import Holders
+from nbgpu.recording.stacks import Code
+from nbgpu.views import frontend, live, profile_card
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -39,8 +44,11 @@ class CellRun:
         self._save_to: Path | None = None
 
     @classmethod
-    def start(cls, shell: InteractiveShell, line: str, body: str) -> CellRun:
-        """Raises UsageError for a bad option, and KeyboardInterrupt. Then the cell must not run."""
+    def start(cls, shell: InteractiveShell, line: str, cell: str, first_line: int) -> CellRun:
+        """Raises UsageError for a bad option, and KeyboardInterrupt. Then the cell must not run.
+
+        `cell` is the text under the magic, which begins at `first_line` in the editor.
+        """
         run, given = cls(shell), parsing.PROFILE.parse(line)
         try:
             with parsing.usage_errors():
@@ -51,7 +59,9 @@ class CellRun:
                     gpus=given.gpus,
                     interval=given.interval,
                     tags=dict(given.tag),
-                    code=body,
+                    carbon=given.carbon,
+                    code=Code(cell, shell.user_global_ns, f"In[{len(shell.user_ns.get('_ih', ()))}]", first_line, True),
+                    lines=not given.no_lines,
                 )
                 with harmless("show the live view"):
                     if (mode := live.choose(given.live)) != "off":
@@ -73,6 +83,7 @@ class CellRun:
         if profile is None or os.getpid() != self._pid:
             return False
         steps = {
+            "look for what holds the memory": lambda: self._name_holders(profile, error),
             "finish this profile": lambda: profile.__exit__(None, error, None),
             "close the live view": self._close_view,
             "bind this profile": self._bind,
@@ -87,6 +98,13 @@ class CellRun:
                 interrupted = True
         return interrupted
 
+    def _name_holders(self, profile: profiles.Profile, error: BaseException | None) -> None:
+        if error and profile._recorder and is_out_of_memory(first_line(error)):
+            found = holders.find(self._shell, deadline_s=0.5).holders
+            profile._recorder.add(
+                Holders({each.name: each.size for each in found[:6] if each.name != holders.TRACEBACK})
+            )
+
     def _bind(self) -> None:
         if self._output:
             self._shell.user_ns[self._output] = self._profile
@@ -100,3 +118,29 @@ class CellRun:
         if profile:
             profile._discard()
         self._close_view()
+
+
+class FooterRun:
+    """A cell under `%gpuprofile on`. It stores no source and waits for nothing, and a short one leaves no trace."""
+
+    _SHORTEST_S = 1.0
+
+    def __init__(self) -> None:
+        self._began, self._pid = time.perf_counter(), os.getpid()
+        self._profile: profiles.Profile | None = None
+        with harmless("profile this cell"):
+            self._profile = profiles.prepare(None, subject="cell", quick=True).__enter__()
+
+    def finish(self, error: BaseException | None) -> bool:
+        if self._profile is None or os.getpid() != self._pid:
+            return False
+        try:
+            with harmless("show this cell's footer"):
+                if time.perf_counter() - self._began <= self._SHORTEST_S:
+                    self._profile._discard()
+                else:
+                    self._profile.__exit__(None, error, None)
+                    frontend.show(profile_card.footer(self._profile._summary, self._profile.findings))
+        except KeyboardInterrupt:
+            return True
+        return False

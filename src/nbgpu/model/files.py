@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,6 +64,14 @@ def read_recording(path: Path) -> Recording:
         message = f"{count(len(damage), 'line')} of this file could not be read, so its figures may be incomplete."
         recording.findings.append(Finding("damaged-recording", "warning", message, damage[:3]))
     return recording
+
+
+def read_end(path: Path) -> records.End | None:
+    """How a run ended, without reading the rest of it."""
+    with opened(path) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 16_384))
+        last = _parsed(file.read().rstrip().rpartition(b"\n")[2])
+    return decode(records.End, last) if last and last.get("type") == "end" else None
 
 
 def read_json(path: Path) -> dict[str, Any]:

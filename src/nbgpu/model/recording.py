@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from array import array
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import accumulate
+from typing import Any, Generic, TypeVar
 
 from nbgpu.model import records
 from nbgpu.model.decode import LARGEST, decode
@@ -13,6 +15,8 @@ from nbgpu.model.errors import NbgpuError
 from nbgpu.model.findings import Finding, Unavailable
 from nbgpu.model.metrics import family
 from nbgpu.model.records import Counter, Devices, End, Header, Record, SeriesHead, Software, Status
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -27,6 +31,23 @@ class Series:
         return len(self.v)
 
 
+@dataclass
+class Timeline(Generic[T]):
+    """Values at times, in order."""
+
+    t: array[float] = field(default_factory=lambda: array("d"))
+    values: list[T] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def extend(self, times: list[float], values: list[T]) -> None:
+        if len(times) != len(values) or not all(abs(t) < LARGEST for t in times):
+            raise ValueError("the times do not fit the values")
+        self.t.extend(list(accumulate(times, max, initial=self.t[-1] if self else 0.0))[1:])
+        self.values += values
+
+
 class Recording:
     def __init__(self, header: Header) -> None:
         self.header = header
@@ -39,6 +60,13 @@ class Recording:
         self.counters: dict[tuple[str, str], list[Counter]] = {}
         self.unavailable: list[Unavailable] = []
         self.findings: list[Finding] = []
+        self.source: records.Source | None = None
+        self.stacks: dict[int, records.Stack] = {}
+        self.running: Timeline[records.Stack] = Timeline()
+        """Each stack ran until its time, from the time before it."""
+        self.marks: Timeline[str] = Timeline()
+        self.allocator_peaks: list[records.AllocatorPeak] = []
+        self.holders: dict[str, int] = {}
         self.end: End | None = None
         self.live = False
         """Whether a sampler is still adding to it."""
@@ -79,24 +107,30 @@ class Recording:
     def add(self, record: Record) -> None:
         """Take in one record. One of an unknown type is skipped; a malformed one raises NbgpuError."""
         name = record.get("type")
-        if name == "row":
-            self._add_row(record)
-        elif isinstance(name, str) and name in records.TYPES:
+        if isinstance(name, str) and name in records.TYPES:
             self._add_item(decode(records.TYPES[name], record, name))
+            return
+        # The bulk of a recording, which is checked without the cost of decode().
+        try:
+            if name == "row":
+                self._add_row(record)
+            elif name == "running":
+                self.running.extend(record["t"], [self.stacks[each] for each in record["stacks"]])
+            elif name == "marks":
+                self.marks.extend(record["t"], [sys.intern(each) for each in record["names"]])
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            raise NbgpuError(f"a {name} record is malformed ({error})") from None
 
     def _add_row(self, row: Record) -> None:
-        try:
-            t, host = row["t"], row.get("host", LOCAL)
-            known = self._by_id[host]
-            readings = [(known[key], value) for key, value in row["v"].items()]
-            if not all(abs(value) < LARGEST for _, value in readings) or not abs(t) < LARGEST:
-                raise ValueError("a value is out of range")
-            source = host, readings[0][0].head.device
-            self.ticks[source] = self.ticks.get(source, 0) + int(row.get("n", 1))
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-            raise NbgpuError(f"a row of samples is malformed ({error})") from None
-        for series, value in readings:
-            series.t.append(max(t, series.t[-1]) if series else t)
+        t, host, values = max(0.0, row["t"]), row.get("host", LOCAL), row["v"]
+        targets = list(map(self._by_id[host].__getitem__, values))
+        if not t + sum(map(abs, values.values())) < LARGEST:
+            raise ValueError("a value is out of range")
+        source = host, targets[0].head.device
+        self.ticks[source] = self.ticks.get(source, 0) + int(row.get("n", 1))
+        for series, value in zip(targets, values.values(), strict=True):
+            times = series.t
+            times.append(times[-1] if times and t < times[-1] else t)
             series.v.append(value)
         self.latest_s = max(self.latest_s, t)
 
@@ -119,5 +153,13 @@ class Recording:
                 self.unavailable.append(item)
             case Finding():
                 self.findings.append(item)
+            case records.Source():
+                self.source = item
+            case records.Stack():
+                self.stacks[item.id] = item
+            case records.AllocatorPeak():
+                self.allocator_peaks.append(item)
+            case records.Holders():
+                self.holders = item.sizes
             case End():
                 self.end = self.end or item

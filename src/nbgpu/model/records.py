@@ -85,6 +85,52 @@ class Counter:
 
 
 @dataclass
+class Source:
+    """The text of the profiled cell or block."""
+
+    cell: str
+    text: str
+    first_line: int = 1
+
+
+@dataclass(frozen=True)
+class Line:
+    cell: str
+    line: int
+    source: str
+
+    def place(self, own_cell: str | None) -> str:
+        return f"line {self.line}" if self.cell == own_cell else f"line {self.line} of {self.cell}"
+
+
+@dataclass
+class Stack:
+    """The user's own frames, outermost first."""
+
+    id: int
+    frames: list[Line]
+    activity: str | None = None
+    """What library code was doing: `data`, `data-inline` (in this process), `data-workers` or `compile`."""
+    caller: int = -1
+    """Which of the frames called into that activity."""
+
+
+@dataclass
+class AllocatorPeak:
+    device: str
+    framework: str
+    peak_bytes: int
+    exact: bool
+
+
+@dataclass
+class Holders:
+    """The kernel's largest variables on the GPU after an out-of-memory error, in bytes."""
+
+    sizes: dict[str, int]
+
+
+@dataclass
 class End:
     t: float
     status: Status
@@ -100,6 +146,10 @@ TYPES: dict[str, type[Any]] = {
     "counter": Counter,
     "unavailable": Unavailable,
     "finding": Finding,
+    "source": Source,
+    "stack": Stack,
+    "allocator_peak": AllocatorPeak,
+    "holders": Holders,
     "end": End,
 }
 _NAMES = {kind: name for name, kind in TYPES.items()}

@@ -8,15 +8,15 @@ import operator
 
 from nbgpu.model.metrics import METRICS, family
 
-_FULL_DETAIL_S = 600.0
+FULL_DETAIL_S = 600.0
 _LONGEST_ROW_S = 5.0
 
 
 def ticks_per_row(t: float, interval_s: float) -> int:
     """One for ten minutes, then twice as many each time that the run's length doubles."""
-    if t < _FULL_DETAIL_S:
+    if t < FULL_DETAIL_S:
         return 1
-    return max(1, min(1 << int(1 + math.log2(t / _FULL_DETAIL_S)), int(_LONGEST_ROW_S / interval_s)))
+    return max(1, min(1 << int(1 + math.log2(t / FULL_DETAIL_S)), int(_LONGEST_ROW_S / interval_s)))
 
 
 def fold(ticks: list[dict[str, float]]) -> dict[str, float]:

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 from nbgpu import frameworks, libcuda, saving
 from nbgpu.deadline import gather
 from nbgpu.model.errors import NbgpuError
 from nbgpu.model.findings import Finding
 from nbgpu.model.recording import Recording
-from nbgpu.model.records import End, Header, Software, Status, as_line, as_record
+from nbgpu.model.records import End, Header, Record, Software, Status, as_line, as_record
 from nbgpu.recording import client, edges, store
+from nbgpu.recording.allocators import AllocatorSampler
+from nbgpu.recording.fold import FULL_DETAIL_S
+from nbgpu.recording.marks import Marks
 from nbgpu.recording.order import Order
 
 _OPEN_DEADLINE_S = 10.0
@@ -26,8 +30,16 @@ _PULSE_S = 0.05
 _PULSES_PER_EXCHANGE = 5
 
 
+class Observer(Protocol):
+    """Something that only the kernel can see. Times are seconds from the start."""
+
+    def sample(self, t: float) -> None: ...
+
+    def drain(self, final: bool) -> list[Record]: ...
+
+
 class Recorder:
-    """With `quick`, nothing is waited for at either edge."""
+    """With `quick`, nothing is waited for at either edge, and a run that ends at once never reaches the sampler."""
 
     def __init__(self, header: Header, *, gpus: list[str] | None, may_fold: bool, quick: bool = False) -> None:
         self.recording = Recording(header)
@@ -40,6 +52,10 @@ class Recorder:
         self._lock = threading.RLock()
         self._unsent = bytearray()
         self._refusal: str | None = None
+        self._opened = False
+        self._marks = Marks()
+        self._allocators = AllocatorSampler(self.recording)
+        self.observers: list[Observer] = [self._marks, self._allocators]
         self._stopping = threading.Event()
         self._pump = threading.Thread(target=self._keep_exchanging, name="nbgpu-recorder", daemon=True)
 
@@ -67,13 +83,14 @@ class Recorder:
 
     def discard(self) -> None:
         self._stop_pump()
-        self._send("discard")
+        if self._opened:
+            self._send("discard")
 
     def add(self, *items: object) -> None:
         for item in items:
             self.add_record(as_record(item))
 
-    def add_record(self, record: dict[str, Any]) -> None:
+    def add_record(self, record: Record) -> None:
         line = as_line(record)
         with self._lock:
             self.recording.add(record)
@@ -81,14 +98,23 @@ class Recorder:
             self._unsent += line
 
     def _start(self) -> None:
-        header_line = self.recording.raw.decode()
         self.recording.live = True
         if not self._quick:
             self.add(*edges.settle("start"))
-        self._client = client.shared()
+            self._allocators.read_edge(0.0)
         self.origin = time.perf_counter()
+        if not self._quick and not self._open().wait(_OPEN_DEADLINE_S):
+            self._client.end("did not start in time")
+            self.origin = time.perf_counter()
+        if self._refusal:
+            raise NbgpuError(self._refusal)
+        self._marks.listen(self.origin)
+        self._pump.start()
+
+    def _open(self) -> client.Request:
+        self._client, self._opened = client.shared(), True
         order = Order(
-            header_line=header_line,
+            header_line=as_line(as_record(self.recording.header)).decode(),
             path=str(self.path),
             interval_s=self.recording.header.interval_s,
             may_fold=self._may_fold,
@@ -98,17 +124,15 @@ class Recorder:
             cuda_uuids=None if self._quick else _cuda_uuids(),
             origin=self.origin if self._quick else None,
         )
-        request = self._send("open", order=dataclasses.asdict(order))
-        if not self._quick and not request.wait(_OPEN_DEADLINE_S):
-            self._client.end("did not start in time")
-            self.origin = time.perf_counter()
-        if self._refusal:
-            raise NbgpuError(self._refusal)
-        self._pump.start()
+        return self._send("open", order=dataclasses.asdict(order))
 
     def _close(self, ended: float, status: Status, error: str | None) -> None:
         try:
             self._stop_pump()
+            if not self._opened:  # the cell held the GIL from its first moment
+                self._open().wait(_OPEN_DEADLINE_S)
+            self._allocators.read_edge(ended - self.origin)
+            self._drain(final=True)
             self.add(_software())
             self._send("close", ended=ended, status=status, error=error).wait(_REPLY_DEADLINE_S)
         except KeyboardInterrupt:
@@ -149,21 +173,38 @@ class Recorder:
             for record in json.loads(b"[%b]" % b",".join(lines.splitlines())):
                 self.recording.add(record)
 
+    def _drain(self, final: bool) -> None:
+        with self._lock:
+            for observer in self.observers:
+                for record in observer.drain(final):
+                    self.add_record(record)
+
     def _stop_pump(self) -> None:
         self._stopping.set()
+        self._marks.stop()
         if self._pump.is_alive():
             self._pump.join(1)
 
     def _keep_exchanging(self) -> None:
         request, pulses, described = None, 0, False
-        while not self._stopping.wait(_PULSE_S):
+        # Uneven pauses, so that the samples cannot keep step with a loop.
+        pauses = itertools.cycle([_PULSE_S * (0.6 + 0.8 * (step * 0.618034 % 1)) for step in range(89)])
+        while not self._stopping.wait(next(pauses)):
             pulses += 1
+            if not self._opened:
+                request = self._open()
+            t = time.perf_counter() - self.origin
+            if t < FULL_DETAIL_S or not self._may_fold or pulses % _PULSES_PER_EXCHANGE == 0:
+                with contextlib.suppress(Exception):  # one lost sample must not end the exchanges
+                    for observer in self.observers:
+                        observer.sample(t)
             if request and not request.done.is_set():
                 if pulses * _PULSE_S > _OPEN_DEADLINE_S:
                     self._client.end("stopped answering")
             elif pulses >= _PULSES_PER_EXCHANGE:
                 if not described:
                     self.add(_software())
+                self._drain(final=False)
                 request, pulses, described = self._send("exchange"), 0, True
 
 

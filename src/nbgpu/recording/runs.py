@@ -6,12 +6,14 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 
 from nbgpu.model import files
 from nbgpu.model.errors import NbgpuError
 from nbgpu.model.recording import Recording
-from nbgpu.model.records import Header
+from nbgpu.model.records import Header, Status
 from nbgpu.recording import store
 
 
@@ -21,6 +23,11 @@ class Run:
     path: Path
     recording: Recording | None = None
     """Held only where the cache could not take it."""
+
+    def outcome(self) -> tuple[Status, float | None]:
+        """Its status and duration, without loading it."""
+        end = self.recording.end if self.recording else files.read_end(self.path)
+        return (end.status, end.t) if end else ("running" if store.is_being_written(self.path) else "died", None)
 
     def load(self) -> Recording:
         return self.recording or read(self.path)
@@ -61,3 +68,12 @@ def find(wanted: str | None) -> Run:
     if wanted is None:
         raise NbgpuError("There are no runs yet. Profile a cell with %%gpuprofile, or a command with `nbgpu run`.")
     raise NbgpuError(f"There is no file {wanted!r}, and no run has that id or name.")
+
+
+def repeats(name: str, most: int = 10) -> list[Run]:
+    """The latest run of this name, and the earlier ones of the same code and tags that ran to their end."""
+    latest = find(name)
+    if latest.header.name != name or latest.header.code_hash is None or latest.outcome()[0] != "ok":
+        return [latest]
+    key = attrgetter("header.name", "header.code_hash", "header.tags")
+    return list(islice((run for run in recent() if key(run) == key(latest) and run.outcome()[0] == "ok"), most))

@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -15,6 +16,7 @@ import psutil
 from nbgpu import children
 from nbgpu.model.decode import decode
 from nbgpu.model.errors import NbgpuError
+from nbgpu.recording import store
 from nbgpu.recording.order import Order
 from nbgpu.recording.session import Session
 from nbgpu.sensors.tree import ProcessTree
@@ -31,6 +33,7 @@ class Sampler:
         self._lock = threading.Lock()
         self._last_request = time.perf_counter()
         self._stuck = False
+        self._finished: Path | None = None
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         with self._lock:
@@ -47,10 +50,16 @@ class Sampler:
                 session.discard()
             else:
                 return {"lines": session.log.take()}
-            del self._sessions[request["id"]]
+            self._finished = self._sessions.pop(request["id"]).path
             # Only the end of the process frees a thread that is stuck in the driver.
             self._stuck = self._stuck or session.stuck or (not self._sessions and threading.active_count() > 2)
             return {"lines": session.log.take(), "retire": self._stuck and not self._sessions}
+
+    def tidy(self) -> None:
+        """Between requests, so that no cell waits for it."""
+        finished, self._finished = self._finished, None
+        if finished:
+            store.prune(finished)
 
     def watch(self) -> None:
         """Forked workers keep the kernel's pipes open, so the end of input is not enough to notice its death."""
@@ -87,4 +96,5 @@ def main() -> None:
         for line in sys.stdin.buffer:
             if line.endswith(b"\n"):
                 answers.send(sampler.answer(json.loads(line)))
+                sampler.tidy()
     sampler.exit()

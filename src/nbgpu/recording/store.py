@@ -8,9 +8,13 @@ import sys
 import time
 from pathlib import Path
 
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.files import read_header
+
 if sys.platform != "win32":
     import fcntl
 
+LIMIT_BYTES, LIMIT_RUNS = 500 * 2**20, 2000
 _PATTERN = "[0-9]" * 8 + "-" + "[0-9]" * 6 + "-" + "[0-9a-f]" * 6 + ".nbgpu"
 
 
@@ -50,6 +54,34 @@ def create(path: Path) -> int:
         with contextlib.suppress(OSError):  # some network file systems have no locks
             fcntl.flock(file, fcntl.LOCK_EX)
     return file
+
+
+def prune(newest: Path) -> None:
+    """Keep the cache within its limits. The oldest go first, unnamed before named, and a running one never."""
+    sizes = {}
+    for path in files(newest.parent):
+        with contextlib.suppress(OSError):  # another kernel is pruning too
+            sizes[path] = path.stat().st_size
+    excess, surplus = sum(sizes.values()) - LIMIT_BYTES, len(sizes) - LIMIT_RUNS
+    if excess <= 0 and surplus <= 0:
+        return
+    # Going a tenth further spares the next runs from reading every header again.
+    excess, surplus = excess + LIMIT_BYTES // 10, surplus + LIMIT_RUNS // 10
+    for path in sorted(sizes.keys() - {newest}, key=_worth):
+        if excess <= 0 and surplus <= 0:
+            break
+        with contextlib.suppress(OSError):
+            if not is_being_written(path):
+                path.unlink()
+                excess, surplus = excess - sizes[path], surplus - 1
+
+
+def _worth(path: Path) -> tuple[bool, str]:
+    try:
+        header = read_header(path)
+    except NbgpuError:
+        return False, ""
+    return header.name is not None, header.started_at
 
 
 def is_being_written(path: Path) -> bool:

@@ -58,6 +58,7 @@ class Track(threading.Thread):
     def run(self) -> None:
         clock = self._clock
         opening = self._sensor.open()
+        self._states = [_State(channel) for channel in self._sensor.channels]  # opening may add some
         self._busy_since = None
         self.ready.set()
         clock.started.wait()

@@ -11,6 +11,7 @@ from nbgpu.model.records import Counter
 from nbgpu.sensors import inventory, nvml
 from nbgpu.sensors.base import Channel, Sensor, Unreadable
 from nbgpu.sensors.counter import EnergyCounter
+from nbgpu.sensors.gpm import ACTIVITY_IDS, Activity
 from nbgpu.sensors.tree import ProcessTree
 
 _FASTEST_POWER_S = 0.05
@@ -29,6 +30,7 @@ class GpuSensor(Sensor):
         self._found_self = False
         self._others: set[int] = set()
         self._stamp_us = 0
+        self._activity: Activity | None = None
         self.channels = [
             Channel.single("gpu_util", partial(nvml.utilization, handle)),
             Channel.single("gpu_memory", lambda: sum(nvml.memory(holder).used for holder in self._holders)),
@@ -44,6 +46,12 @@ class GpuSensor(Sensor):
         )
 
     def open(self) -> list[Counter]:
+        if self._gpu.capability >= (9, 0):
+            try:
+                self._activity = Activity(self._handle)
+                self.channels.append(Channel(tuple(ACTIVITY_IDS), self._activity.read, 0.5))
+            except Unreadable as error:
+                self.missing.update(dict.fromkeys(ACTIVITY_IDS, str(error)))
         mine = {part.uuid for part in self._gpu.mig_instances or [] if part.cuda_ordinal is not None}
         if mine:
             with contextlib.suppress(Unreadable):
@@ -62,6 +70,8 @@ class GpuSensor(Sensor):
         return self._counter.tick()
 
     def close(self, ended: float) -> list[Counter]:
+        if self._activity:
+            self._activity.close()
         try:
             return self._counter.close(ended)
         except Unreadable as error:

@@ -49,7 +49,7 @@ class Cell:
 @dataclass
 class Table:
     rows: Sequence[Sequence[str | Cell]]
-    header: Sequence[str] = ()
+    header: Sequence[str | Cell] = ()
     numeric: Sequence[int] = ()
     """The columns to align on the right."""
 

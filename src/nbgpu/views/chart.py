@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 
 from nbgpu.analysis import series as stats
@@ -10,15 +11,16 @@ from nbgpu.analysis.thin import Thinner
 from nbgpu.model import metrics
 from nbgpu.model.devices import LOCAL, Gpu
 from nbgpu.model.recording import Recording, Series
-from nbgpu.model.units import GIB
+from nbgpu.model.units import GIB, shorten
 from nbgpu.views.blocks import NEUTRAL, colour
 
-POINT_BUDGET = 1900
+POINT_BUDGET = 1700
 """For a whole chart. A saved notebook spends about 60 bytes on a point, and a cell may take 200 kB."""
 _ENERGY_POINTS = 40
 DASHED, DOTTED = "7px,3px", "2px,3px"
-_DASHES = ("solid", DASHED, "9px,2px,2px,2px", "3px,2px")
-_MOST_BANDS = 40
+DASHES = ("solid", DASHED, "9px,2px,2px,2px", "3px,2px")
+_MOST_BANDS = 30
+_HOVER_STEPS = 90
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Chart:
     duration_s: float
     bands: list[Band] = field(default_factory=list)
     simulated: bool = False
+    running: list[tuple[float, str]] = field(default_factory=list)
+    """The line that was running, at even steps, for the hover label."""
 
     @property
     def legend(self) -> list[Curve]:
@@ -81,13 +85,14 @@ class Charter:
         panels = [self._utilization(gpus), self._memory(gpus), self._power(gpus, summary), self._host()]
         bands = _throttling(self._recording) if summary else []
         drawn = [panel for panel in panels if panel.curves]
-        return Chart(drawn, self._recording.duration_s, bands, self._recording.simulated)
+        bands = _phases(self._recording) + bands
+        return Chart(drawn, self._recording.duration_s, bands, self._recording.simulated, _running(self._recording))
 
     def _curve(self, series: Series | None, name: str, unit: str, scale: float = 1.0) -> list[Curve]:
         if not series:
             return []
         gpus = len(self._recording.gpus)
-        points = self._budget // (3 * gpus + 2 if gpus > 1 else 8)
+        points = self._budget // (3 * gpus + 2 if gpus > 1 else 10)
         if (id(series), points) not in self._thinners:
             self._thinners[id(series), points] = Thinner(series, points)
         x, y = self._thinners[id(series), points].points()
@@ -99,7 +104,7 @@ class Charter:
             name = gpu.label if len(gpus) > 1 else metrics.label(metric)
             for curve in self._curve(self._recording.of_gpu(gpu, metric), name, unit, scale):
                 alone = len(gpus) == 1
-                curve.colour, curve.dash = colour(gpu.index if gpu.host == LOCAL else at), _DASHES[at % len(_DASHES)]
+                curve.colour, curve.dash = colour(gpu.index if gpu.host == LOCAL else at), DASHES[at % len(DASHES)]
                 curve.legend, curve.fill = f"{gpu.label} · {gpu.name}" if alone and gpu.name else gpu.label, alone
                 curves.append(curve)
         return curves
@@ -114,7 +119,9 @@ class Charter:
         return curves
 
     def _utilization(self, gpus: list[Gpu]) -> Panel:
-        return Panel("GPU utilization (%)", self._per_gpu(gpus, "gpu_util", "%"), top=100)
+        activity = {"gpu_sm_activity": ("SM activity", DASHED), "gpu_tensor_activity": ("tensor cores", DOTTED)}
+        curves = self._per_gpu(gpus, "gpu_util", "%") + self._details(gpus, activity, "%", 1)
+        return Panel("GPU utilization (%)", curves, top=100)
 
     def _memory(self, gpus: list[Gpu]) -> Panel:
         totals = {gpu.memory_total_bytes for gpu in gpus}
@@ -123,6 +130,12 @@ class Charter:
         own = self._details(gpus, {"gpu_own_memory": ("own memory", DASHED)}, "GiB", GIB)
         if own and curves and max(own[0].y) < 0.95 * max(curves[0].y):
             curves += own
+        for name in self._recording.of_family(gpus[0].host, gpus[0].key, "allocator_used") if gpus else ():
+            lines = {
+                f"allocator_used:{name}": (f"{name} in use", DOTTED),
+                f"allocator_reserved:{name}": (f"{name} reserved", DASHES[2]),
+            }
+            curves += self._details(gpus, lines, "GiB", GIB)
         return Panel(f"GPU memory (GiB{of})", curves)
 
     def _power(self, gpus: list[Gpu], summary: Summary | None) -> Panel:
@@ -168,3 +181,28 @@ def _throttling(recording: Recording) -> list[Band]:
         else:
             bands.append(Band(start, end, "" if bands else "throttled", alarming=True))
     return bands
+
+
+def _phases(recording: Recording) -> list[Band]:
+    """Those that are wide enough to see. Looking at even steps keeps the cost apart from the number of marks."""
+    marks, duration = recording.marks, recording.duration_s
+    count = len(marks)
+    steps = (bisect_left(marks.t, duration * step / 200, 0, count) - 1 for step in range(1, 201))
+    bands = []
+    for at in dict.fromkeys(at for at in steps if at >= 0):
+        start, end = marks.t[at], min(duration, marks.t[at + 1] if at + 1 < count else duration)
+        room = int(110 * (end - start) / (duration or 1))
+        if room:
+            bands.append(Band(start, end, shorten(marks.values[at], room) if room > 4 else ""))
+    return bands if len(bands) <= _MOST_BANDS else [band for band in bands if band.label]
+
+
+def _running(recording: Recording) -> list[tuple[float, str]]:
+    timeline, labels = recording.running, []
+    own = recording.source.cell if recording.source else None
+    for step in range(_HOVER_STEPS if timeline else 0):
+        t = recording.duration_s * (step + 0.5) / _HOVER_STEPS
+        at = bisect_left(timeline.t, t, 0, len(timeline))
+        for line in timeline.values[at].frames[-1:] if at < len(timeline) else ():
+            labels.append((round(t, 2), f"{line.place(own)}: {shorten(line.source.strip(), 50)}"))
+    return labels

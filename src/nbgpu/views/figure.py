@@ -28,7 +28,7 @@ def plain(text: str) -> str:
 def figure(chart: Chart) -> dict[str, Any]:
     rows = max(1, len(chart.panels))
     inner = rows * (_PANEL_PX + _GAP_PX) - _GAP_PX
-    several = max((len(panel.curves) for panel in chart.panels), default=0) > 4
+    several = sum(len(panel.curves) for panel in chart.panels) > 14
     layout: dict[str, Any] = {
         "template": {},
         "height": inner + _TOP_PX + _BOTTOM_PX,
@@ -84,6 +84,10 @@ def figure(chart: Chart) -> dict[str, Any]:
             layout[f"yaxis{right}"]["tickmode"] = "auto"
             layout["annotations"].append(_title(panel.right_title, "right", top))
         data += [_trace(curve, f"y{right if curve.right else left}", id(curve) in entries) for curve in panel.curves]
+    if chart.running:
+        x, text = [t for t, _ in chart.running], [plain(label) for _, label in chart.running]
+        unseen = {"mode": "lines", "line": {"width": 0}, "showlegend": False, "hovertemplate": "%{text}<extra></extra>"}
+        data.append({"type": "scatter", "name": "line", "x": x, "y": [0] * len(x), "text": text, **unseen})
     if chart.simulated:
         layout["annotations"].append(_title("simulated data", "right", 1))
     return {"data": data, "layout": layout}

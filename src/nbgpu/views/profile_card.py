@@ -8,15 +8,15 @@ from nbgpu.analysis.summary import GpuSummary, Summary
 from nbgpu.model import units
 from nbgpu.model.devices import LOCAL, Gpu
 from nbgpu.model.findings import Finding
+from nbgpu.model.records import Header, Status
+from nbgpu.views import profile_details
 from nbgpu.views.blocks import SIMULATED, Block, Cell, Figures, Fold, Note, Statement, Table, colour, not_measured
 
 _ENDINGS = {
     "error": "ended with an error",
     "interrupted": "was interrupted",
-    "died": "died",
     "running": "is still running",
 }
-_METHODS = {"counter": "from the energy counter", "integrated": "estimated from power readings"}
 
 
 def top(summary: Summary, findings: Sequence[Finding]) -> list[Block]:
@@ -29,7 +29,7 @@ def top(summary: Summary, findings: Sequence[Finding]) -> list[Block]:
 
 
 def bottom(summary: Summary) -> list[Block]:
-    return [*_energy(summary), *not_measured(summary.unavailable), _about(summary)]
+    return [*profile_details.folds(summary), *not_measured(summary.unavailable), _about(summary)]
 
 
 def figures(summary: Summary) -> list[tuple[str, str]]:
@@ -51,7 +51,37 @@ def figures(summary: Summary) -> list[tuple[str, str]]:
         items.append(("Peak RAM", units.size_of(host.memory_peak_bytes, host.memory_limit_bytes)))
         if host.energy_j is not None:
             items.append(("CPU and DRAM energy", units.energy(host.energy_j)))
+    if summary.carbon_g is not None:
+        items.append(
+            (
+                "CO2e, estimated",
+                f"{summary.carbon_g:.3g} g" if summary.carbon_g < 1000 else f"{summary.carbon_g:,.0f} g",
+            )
+        )
     return items
+
+
+def footer(summary: Summary, findings: Sequence[Finding]) -> list[Block]:
+    """The one line of `%gpuprofile on`."""
+    parts = [f"{label} {value}" for label, value in figures(summary)]
+    parts += [each.code for each in findings if each.severity != "info"][:1]
+    return [Note(" · ".join(parts + ["simulated"] * summary.recording.simulated))]
+
+
+def run_list(runs: Sequence[tuple[Header, Status, float | None]]) -> list[Block]:
+    rows = [
+        [
+            header.id,
+            units.shorten(header.name or "", 40),
+            header.started_at[:19].replace("T", " "),
+            status,
+            units.seconds(took),
+        ]
+        for header, status, took in runs
+    ]
+    return [
+        Table(rows, ["Id", "Name", "Started (UTC)", "Status", "Time"], numeric=(4,)) if rows else Note("No runs yet.")
+    ]
 
 
 def _headline(summary: Summary) -> str:
@@ -88,23 +118,6 @@ def _gpu_table(summary: Summary) -> Table:
 
     header = ["", "", "Busy", "Peak memory", "Mean power", "Energy"]
     return Table([row(*pair) for pair in summary.pairs], header, numeric=(2, 3, 4, 5))
-
-
-def _energy(summary: Summary) -> list[Block]:
-    rows = []
-    for gpu, each in summary.pairs:
-        if each.energy_j is not None:
-            about = [_METHODS[each.energy_method or "integrated"]]
-            if each.energy_above_idle_j is not None:
-                about.append(f"{units.energy(each.energy_above_idle_j)} above idle")
-            if each.energy_method == "counter" and each.energy_integrated_j is not None:
-                about.append(f"power readings give {units.energy(each.energy_integrated_j)}")
-            text = "; ".join(about) + (f". {each.energy_remark}" if each.energy_remark else "")
-            rows.append([gpu.label, units.energy(each.energy_j, each.energy_error_j), text])
-    for host in summary.hosts:
-        for domain, joules in host.energy_by_domain_j.items():
-            rows.append([domain, units.energy(joules), "from RAPL, for the whole machine"])
-    return [Fold("Energy", [Table(rows[:40], numeric=(1,))])] if rows else []
 
 
 def _about(summary: Summary) -> Fold:

@@ -1,0 +1,137 @@
+"""Lays runs beside a baseline, and tells a difference from noise."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+from nbgpu.analysis.summary import Summary
+from nbgpu.model.facts import Facts
+
+_T_95 = {1: 12.71, 2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 8: 2.31, 10: 2.23, 15: 2.13, 30: 2.04}
+"""Student's t for a two-sided 95% interval, by degrees of freedom."""
+_MOST_PHASES = 8
+
+
+@dataclass
+class Entry:
+    """One run or one benchmark."""
+
+    id: str
+    name: str | None
+    setup: dict[str, Any]
+    values: dict[str, float | None]
+    errors: dict[str, float] = field(default_factory=dict)
+    """The measurement's own error, which no number of repeats sees past."""
+    summary: Summary | None = None
+
+
+@dataclass
+class Metric:
+    """Each list has an item per group. The baseline's change is `None`."""
+
+    name: str
+    values: list[float | None]
+    spread: list[float | None]
+    change_pct: list[float | None]
+    beyond_noise: list[bool | None]
+    """`None` where either side has a single run."""
+
+
+def of_profile(summary: Summary) -> Entry:
+    header, environment = summary.recording.header, summary.environment
+    setup = {
+        "code": header.code_hash,
+        **{f"tags.{key}": value for key, value in header.tags.items()},
+        "gpus": environment["gpus"],
+        **{key: environment[key] for key in ("driver", "power_limits_w", "power_source", "cpu", "python", "simulated")},
+        **{f"frameworks.{name}": version for name, version in environment["frameworks"].items()},
+        "status": summary.recording.status,
+    }
+    host, fullest = next(iter(summary.hosts), None), summary.fullest
+    phases = sorted(summary.phases, key=lambda phase: -phase.duration_s)[:_MOST_PHASES]
+    values = {
+        "duration_s": summary.duration_s,
+        "energy_j": summary.energy_j if all(gpu.energy_j is not None for gpu in summary.gpus) else None,
+        "memory_peak_bytes": fullest.memory_peak_bytes if fullest else None,
+        "util_mean_pct": summary.util_mean_pct,
+        "cpu_mean_cores": host.cpu_mean_cores if host else None,
+        "ram_peak_bytes": host.own_memory_peak_bytes if host else None,
+        **{f"phase:{phase.name}:duration_s": phase.duration_s for phase in phases},
+    }
+    return Entry(header.id, header.name, setup, values, {"energy_j": summary.energy_error_j or 0.0}, summary)
+
+
+def of_benchmark(facts: Facts) -> Entry:
+    timed = [each for each in facts.bench if not each.skipped]
+    indices = list(dict.fromkeys(each.gpu_index for each in timed))
+    gpus = [gpu for gpu in facts.gpus if gpu.index in indices]
+    setup = {
+        "gpus": [gpu.name for gpu in gpus],
+        "driver": facts.driver.version,
+        "power_limits_w": [gpu.power_limit_enforced_w for gpu in gpus],
+        "power_source": facts.system.power_source,
+        "simulated": facts.driver.simulated,
+        **{f"frameworks.{each.name}": each.version for each in facts.frameworks if each.name == timed[0].framework},
+    }
+    rates: dict[str, list[float]] = {}
+    for each in timed:
+        name = f"{each.test.replace(' ', '_')}_{'tflops' if each.tflops else 'gb_per_s'}"
+        rates.setdefault(name, []).append(each.tflops or each.gb_per_s or 0.0)
+    values: dict[str, float | None] = {name: statistics.fmean(rate) for name, rate in rates.items()}
+    return Entry(f"{facts.checked_at} {gpus[0].uuid if gpus else ''}", timed[0].gpu_name, setup, values)
+
+
+def group(given: list[list[Entry]]) -> list[list[Entry]]:
+    """Repeats of one name with the same code and setup, in the order given. Each inner list is one argument."""
+    groups: list[list[Entry]] = []
+    for entries in given:
+        for entry in (each for each in entries if each.setup == entries[0].setup):
+            same = (
+                each for each in groups if entry.name and (each[0].name, each[0].setup) == (entry.name, entry.setup)
+            )
+            home = next(same, None)
+            if home is None:
+                groups.append([entry])
+            elif all(each.id != entry.id for each in home):
+                home.append(entry)
+    # Where all are repeats of one thing, the user wants to see them side by side.
+    return groups if len(groups) > 1 else [entries[:1] for entries in given]
+
+
+def metrics(groups: list[list[Entry]]) -> list[Metric]:
+    found = []
+    for name in dict.fromkeys(name for entries in groups for entry in entries for name in entry.values):
+        samples = [[value for entry in entries if (value := entry.values.get(name)) is not None] for entries in groups]
+        if not any(samples):
+            continue
+        means = [statistics.fmean(each) if each else None for each in samples]
+        errors = [statistics.fmean(entry.errors.get(name, 0.0) for entry in entries) for entries in groups]
+        base = means[0]
+        changes = [100 * (mean - base) / base if base and mean is not None else None for mean in means[1:]]
+        verdicts = [
+            beyond_noise(samples[0], samples[at], math.hypot(errors[0], errors[at])) for at in range(1, len(groups))
+        ]
+        spread = [statistics.stdev(each) if len(each) > 1 else None for each in samples]
+        found.append(Metric(name, means, spread, [None, *changes], [None, *verdicts]))
+    return found
+
+
+def beyond_noise(first: list[float], second: list[float], error: float) -> bool | None:
+    """Welch's t-test at 95%. The difference must also exceed the measurement's error."""
+    if min(len(first), len(second)) < 2:
+        return None
+    gap = abs(statistics.fmean(first) - statistics.fmean(second))
+    a, b = (statistics.variance(each) / len(each) for each in (first, second))
+    weights = a**2 / (len(first) - 1) + b**2 / (len(second) - 1)
+    freedom = (a + b) ** 2 / weights if weights else 1
+    critical = _T_95[max(known for known in _T_95 if known <= max(1, round(freedom)))]
+    return gap > max(error, critical * math.sqrt(a + b))
+
+
+def differences(groups: list[list[Entry]]) -> list[dict[str, Any]]:
+    keys = dict.fromkeys(key for entries in groups for key in entries[0].setup)
+    rows = ((key, [entries[0].setup.get(key) for entries in groups]) for key in keys)
+    return [{"key": key, "values": values} for key, values in rows if any(value != values[0] for value in values)]

@@ -1,0 +1,98 @@
+"""Where the wall time went, by line and by activity."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+from nbgpu.analysis import series as stats
+from nbgpu.analysis.energy import Curve
+from nbgpu.model.recording import Recording
+from nbgpu.model.records import Line, Stack
+
+_MOSTLY = 0.8
+
+
+@dataclass
+class LineSummary:
+    cell: str
+    line: int
+    source: str
+    time_s: float = 0.0
+    """On this line itself, or in library code that it called."""
+    total_s: float = 0.0
+    """Including the user's own functions that it called."""
+    gpu_util_pct: float | None = None
+    energy_j: float | None = None
+
+
+def stretches(recording: Recording) -> Iterator[tuple[float, float, Stack]]:
+    timeline = recording.running
+    return zip(chain([0.0], timeline.t), timeline.t, timeline.values, strict=False)
+
+
+def seconds_by_stack(recording: Recording) -> list[tuple[Stack, float]]:
+    seconds: dict[int, float] = defaultdict(float)
+    for start, end, stack in stretches(recording):
+        seconds[stack.id] += end - start
+    return [(recording.stacks[number], took) for number, took in seconds.items()]
+
+
+def merged(recording: Recording, key: Callable[[Stack], object]) -> Iterator[tuple[float, float, Stack]]:
+    """The stretches, with neighbours of equal key joined."""
+    keys = {number: key(stack) for number, stack in list(recording.stacks.items())}
+    began, ended, current = 0.0, 0.0, None
+    for start, end, stack in stretches(recording):
+        if current is None or keys[stack.id] != keys[current.id]:
+            if current:
+                yield began, ended, current
+            began, current = start, stack
+        ended = end
+    if current:
+        yield began, ended, current
+
+
+def lines(recording: Recording, curve: Curve | None) -> list[LineSummary]:
+    """Every line of the profiled code, then the other lines that ran."""
+    found: dict[tuple[str, int], LineSummary] = {}
+    source = recording.source
+    for number, text in enumerate(source.text.splitlines(), source.first_line) if source else ():
+        if source and text.strip():
+            found[source.cell, number] = LineSummary(source.cell, number, text)
+
+    def entry(line: Line) -> LineSummary:
+        return found.setdefault((line.cell, line.line), LineSummary(line.cell, line.line, line.source))
+
+    for stack, took in seconds_by_stack(recording):
+        for line in dict.fromkeys(stack.frames):
+            entry(line).total_s += took
+        for line in stack.frames[-1:]:
+            entry(line).time_s += took
+    long: dict[Line, list[tuple[float, float]]] = defaultdict(list)
+    picks: list[Callable[[Stack], list[Line]]] = [lambda stack: stack.frames[:1], lambda stack: stack.frames[1:][-1:]]
+    for pick in picks:
+        for start, end, stack in merged(recording, pick):
+            for line in pick(stack) if end - start > 1.5 * stats.UTIL_LAG_S else ():
+                long[line].append((start, end))
+    utilization = (
+        [stats.Integral(each) for gpu in recording.gpus if (each := recording.of_gpu(gpu, "gpu_util"))] if long else []
+    )
+    for line, spans in long.items():
+        _add_gpu_figures(entry(line), spans, utilization, curve)
+    return list(found.values())
+
+
+def _add_gpu_figures(
+    line: LineSummary, spans: list[tuple[float, float]], utilization: list[stats.Integral], curve: Curve | None
+) -> None:
+    """Only for a line that spent its time in stretches longer than the sensor's window."""
+    lag = stats.UTIL_LAG_S
+    if utilization and sum(end - start for start, end in spans) >= _MOSTLY * line.total_s:
+        area = sum(statistics.fmean(each.over(start + lag, end) for each in utilization) for start, end in spans)
+        line.gpu_util_pct = area / sum(end - start - lag for start, end in spans)
+    if curve and sum(end - start for start, end in spans if end - start > curve.window_s) >= _MOSTLY * line.total_s:
+        joules = sum(curve.until(end) - curve.until(start) for start, end in spans)
+        line.energy_j = joules * line.total_s / sum(end - start for start, end in spans)

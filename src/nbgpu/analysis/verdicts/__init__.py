@@ -1,0 +1,14 @@
+"""What held a run back. A wrong verdict is worse than none, so each needs evidence that rules out its neighbours."""
+
+from __future__ import annotations
+
+from nbgpu.analysis.summary import Summary
+from nbgpu.analysis.verdicts import death, memory, speed
+from nbgpu.model.findings import Finding, by_importance
+
+
+def judge(summary: Summary) -> list[Finding]:
+    fatal = [*death.findings(summary), *memory.exhaustion(summary)]
+    if fatal:  # how fast it was on the way there is beside the point
+        return by_importance([*fatal, *summary.recording.findings])
+    return by_importance([*summary.recording.findings, *speed.findings(summary), *memory.pressure(summary)])
