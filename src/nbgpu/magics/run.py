@@ -44,10 +44,10 @@ class CellRun:
         self._save_to: Path | None = None
 
     @classmethod
-    def start(cls, shell: InteractiveShell, line: str, cell: str, first_line: int) -> CellRun:
+    def start(cls, shell: InteractiveShell, line: str, cell: str, top: int) -> CellRun:
         """Raises UsageError for a bad option, and KeyboardInterrupt. Then the cell must not run.
 
-        `cell` is the text under the magic, which begins at `first_line` in the editor.
+        `cell` is the text under the magic, which begins at line `top` in the editor.
         """
         run, given = cls(shell), parsing.PROFILE.parse(line)
         try:
@@ -60,7 +60,7 @@ class CellRun:
                     interval=given.interval,
                     tags=dict(given.tag),
                     carbon=given.carbon,
-                    code=Code(cell, shell.user_global_ns, f"In[{len(shell.user_ns.get('_ih', ()))}]", first_line, True),
+                    code=Code(cell, shell.user_global_ns, f"In[{len(shell.user_ns.get('_ih', ()))}]", top, True),
                     lines=not given.no_lines,
                 )
                 with harmless("show the live view"):

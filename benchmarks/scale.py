@@ -1,0 +1,85 @@
+"""Long recordings, generated. These figures rest on neither a GPU nor the simulator."""
+
+import json
+import statistics
+import time
+import tracemalloc
+
+import generated
+import nbgpu
+from nbgpu.analysis.latest import latest
+from nbgpu.model.decode import decode
+from nbgpu.model.recording import Recording
+from nbgpu.model.records import Header
+from nbgpu.views import frontend, html
+from nbgpu.views.chart import Charter
+from nbgpu.views.figure import figure
+
+
+def timed(action):
+    began = time.perf_counter()
+    result = action()
+    return time.perf_counter() - began, result
+
+
+def draw(profile):
+    top, chart, bottom = profile._card()
+    return len(json.dumps([html.render(top), frontend.chart_bundle(chart), html.render(bottom)], indent=1))
+
+
+def a_day(env, folder):
+    path = folder / "day.nbgpu"
+    path.write_bytes(b"".join(generated.lines(86_400)))
+    loading, profile = timed(lambda: nbgpu.load(path))
+    drawing, size = timed(lambda: draw(profile))
+    gpu = profile.to_dict()["gpus"][0]
+    intact = gpu["memory_peak_bytes"] == generated.PEAK and abs(gpu["energy_integrated_j"] / gpu["energy_j"] - 1) < 1e-3
+    return path.stat().st_size, loading, drawing, size, intact
+
+
+def live_updates(env, folder):
+    lines = generated.lines(36_000)
+    recording = Recording(decode(Header, json.loads(next(lines))))
+    charter, costs, due = Charter(recording), {"first": [], "tenth": []}, 0
+    for line in lines:
+        recording.add(json.loads(line))
+        if (t := recording.latest_s) >= due:
+            due = t + (1 if t < 60 else 60)
+            took, _ = timed(lambda: (latest(recording), json.dumps(figure(charter.chart()))))
+            costs.setdefault("first" if 10 < t <= 60 else "tenth" if t > 32_400 else "", []).append(took)
+    return statistics.median(costs["first"]), statistics.median(costs["tenth"])
+
+
+def loading(env, folder, seconds):
+    path = folder / "run.nbgpu"
+    path.write_bytes(b"".join(generated.lines(seconds, fold_rows=False)))
+    nbgpu.load(path)
+    took, _ = timed(lambda: nbgpu.load(path))
+    tracemalloc.start()
+    nbgpu.load(path)
+    return path.stat().st_size, took, tracemalloc.get_traced_memory()[1]
+
+
+def long(isolated):
+    """generated recordings of eight GPUs"""
+    size, load, card, output, intact = isolated(a_day)
+    yield (
+        "24 hours",
+        f"{size / 1e6:.0f} MB on disk",
+        f"card in {card:.2f} s, {output / 1e3:.0f} kB",
+        f"loads in {load:.1f} s",
+        f"peak and energy {'intact' if intact else 'LOST'}",
+    )
+    first, tenth = isolated(live_updates)
+    yield "A live update", f"{1000 * first:.1f} ms in the first minute", f"{1000 * tenth:.1f} ms in the tenth hour"
+    for seconds in (600, 6000):
+        size, took, memory = isolated(loading, seconds)
+        yield (
+            f"Loading {seconds} s at full rate",
+            f"{size / 1e6:.1f} MB",
+            f"{took:.2f} s",
+            f"{memory / 1e6:.0f} MB of memory",
+        )
+
+
+SECTIONS = {"long": long}

@@ -1,0 +1,57 @@
+"""Long recordings, written by the sampler's own code from made-up readings."""
+
+import random
+
+from nbgpu.model.devices import Driver, Gpu, System
+from nbgpu.model.records import Counter, Devices, End, Header, Host, Line, Stack, as_line, as_record
+from nbgpu.recording.fold import FULL_DETAIL_S, fold, ticks_per_row
+from nbgpu.recording.log import Log
+
+GIB = 2**30
+WATTS, PEAK = 500, 70 * GIB
+
+
+def lines(seconds, gpus=8, fold_rows=True, salt=""):
+    """A run at a mean of WATTS per GPU, with one tick at PEAK in its last tenth. Gives its lines, in time order."""
+    chance, log = random.Random(1), Log(None, b"")
+    devices = [
+        Gpu(at, uuid=f"GPU-{salt}{at}", name="H100", visible=True, compute_capability="9.0") for at in range(gpus)
+    ]
+    yield as_line(as_record(Header("20260101-000000-abcdef", "2026-01-01T00:00:00+00:00")))
+    log.add(Host(System(cpu_limit_cores=64, memory_limit_bytes=512 * GIB)))
+    log.add(Devices(Driver("580.82.07", "13.0", simulated=True), devices))
+    for number in range(20):
+        log.add(Stack(number, [Line("In[1]", 2, "train()"), Line("In[0]", number + 1, "step()")]))
+    tick, last, spike, counted = 0, round(seconds * 10), round(seconds * 9.5), -10
+    while tick < last:
+        ticks = min(last - tick, ticks_per_row(tick / 10, 0.1) if fold_rows else 1)
+        t = (tick + ticks) / 10
+        for gpu in devices:
+            if tick / 10 - counted >= 10:
+                log.add(Counter(gpu.key, "mid" if tick else "open", tick / 10, 0.005, WATTS * tick / 10))
+            values = {
+                "gpu_util": chance.randint(85, 99),
+                "gpu_memory": 40 * GIB,
+                "gpu_power": WATTS + chance.randint(-9999, 9999) / 1000,
+            }
+            if ticks > 1 or tick % 5 == 0:
+                slow = "sm_clock", "temperature", "sm_activity", "tensor_activity", "dram_activity"
+                values |= {f"gpu_{name}": chance.randint(50_000, 90_000) / 1000 for name in slow}
+                values |= {
+                    "gpu_throttle": 4,
+                    "gpu_own_memory": 39 * GIB,
+                    "gpu_other_memory": 0,
+                    "gpu_other_processes": 0,
+                }
+            spiked = [{**values, "gpu_memory": PEAK}] * (tick <= spike < tick + ticks)
+            log.row(gpu.key, t, fold([values, *spiked]), ticks)
+        counted = tick / 10 if tick / 10 - counted >= 10 else counted
+        log.row("", t, {"ram": 99 * GIB + tick, "cpu_own": 8.125, "cpu_machine": 9.5, "ram_own": 90 * GIB}, ticks)
+        yield from log.take().encode().splitlines(keepends=True)
+        samples = 2 if t < FULL_DETAIL_S else max(1, round(ticks * 0.4))
+        times = [round(t - ticks / 10 * (1 - step / samples), 4) for step in range(1, samples + 1)]
+        yield as_line({"type": "running", "t": times, "stacks": [chance.randrange(20) for _ in times]})
+        tick += ticks
+    for gpu in devices:
+        yield as_line(as_record(Counter(gpu.key, "close", seconds, 0.005, WATTS * seconds)))
+    yield as_line(as_record(End(seconds, "ok")))
