@@ -9,7 +9,7 @@ import tools
 from support import samplers
 
 PEERS = ["JUmPER", "nvitop", "codecarbon", "zeus", "pyJoules"]
-WINDOW_S = 12
+WINDOW_S = 8
 
 
 def cpu_seconds(pid):
@@ -21,9 +21,9 @@ def cpu_seconds(pid):
 def while_sleeping(env, folder, tool, live):
     with tools.kernel(env, folder) as k:
         k.must(tools.SETUP[tool])
-        request = k.send(tools.cell(tool, f"print('started', flush=True); time.sleep({WINDOW_S + 4})", live), True)
+        request = k.send(tools.cell(tool, f"print('started', flush=True); time.sleep({WINDOW_S + 3.2})", live), True)
         ran = k.collect(request, until=lambda ran: "started" in ran.stream("stdout"))
-        time.sleep(2)
+        time.sleep(2.5)
         before = cpu_seconds(k.pid)
         time.sleep(WINDOW_S)
         share = 100 * (cpu_seconds(k.pid) - before) / WINDOW_S
@@ -77,12 +77,12 @@ def wall(isolated):
 
 
 LOOPS = {
-    "pure Python": ("", "total = 0\nfor i in range(25_000_000): total += i & 3"),
+    "pure Python": ("", "total = 0\nfor i in range(15_000_000): total += i & 3"),
     "torch on the CPU": (
         "import torch; torch.set_num_threads(1); x = torch.randn(64, 256)\n"
         "net = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1))\n"
         "sgd = torch.optim.SGD(net.parameters(), lr=1e-6)",
-        "for i in range(5000): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
+        "for i in range(3000): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
     ),
 }
 

@@ -4,6 +4,7 @@ import json
 import statistics
 import time
 import tracemalloc
+from itertools import islice
 
 import generated
 import nbgpu
@@ -37,17 +38,21 @@ def a_day(env, folder):
     return path.stat().st_size, loading, drawing, size, intact
 
 
-def live_updates(env, folder):
+def updates(start_s):
+    """The time of each update, from that point of a run on, with a second's worth of new rows or a folded one."""
     lines = generated.lines(36_000)
     recording = Recording(decode(Header, json.loads(next(lines))))
-    charter, costs, due = Charter(recording), {"first": [], "tenth": []}, 0
+    charter, due = Charter(recording), start_s
     for line in lines:
         recording.add(json.loads(line))
-        if (t := recording.latest_s) >= due:
-            due = t + (1 if t < 60 else 60)
-            took, _ = timed(lambda: (latest(recording), json.dumps(figure(charter.chart()))))
-            costs.setdefault("first" if 10 < t <= 60 else "tenth" if t > 32_400 else "", []).append(took)
-    return statistics.median(costs["first"]), statistics.median(costs["tenth"])
+        if recording.latest_s >= due:
+            due = recording.latest_s + 1
+            yield timed(lambda: (latest(recording), json.dumps(figure(charter.chart()))))[0]
+
+
+def live_updates(env, folder):
+    in_turn = list(islice(zip(updates(20), updates(32_400), strict=False), 1, 40))
+    return [statistics.median(each) for each in zip(*in_turn, strict=True)]
 
 
 def loading(env, folder, seconds):

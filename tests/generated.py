@@ -4,7 +4,7 @@ import random
 
 from nbgpu.model.devices import Driver, Gpu, System
 from nbgpu.model.records import Counter, Devices, End, Header, Host, Line, Stack, as_line, as_record
-from nbgpu.recording.fold import FULL_DETAIL_S, fold, ticks_per_row
+from nbgpu.recording.fold import fold, ticks_per_row
 from nbgpu.recording.log import Log
 
 GIB = 2**30
@@ -27,7 +27,7 @@ def lines(seconds, gpus=8, fold_rows=True, salt=""):
         ticks = min(last - tick, ticks_per_row(tick / 10, 0.1) if fold_rows else 1)
         t = (tick + ticks) / 10
         for gpu in devices:
-            if tick / 10 - counted >= 10:
+            if tick / 10 - counted >= max(10, counted / 100):
                 log.add(Counter(gpu.key, "mid" if tick else "open", tick / 10, 0.005, WATTS * tick / 10))
             values = {
                 "gpu_util": chance.randint(85, 99),
@@ -45,10 +45,10 @@ def lines(seconds, gpus=8, fold_rows=True, salt=""):
                 }
             spiked = [{**values, "gpu_memory": PEAK}] * (tick <= spike < tick + ticks)
             log.row(gpu.key, t, fold([values, *spiked]), ticks)
-        counted = tick / 10 if tick / 10 - counted >= 10 else counted
+        counted = tick / 10 if tick / 10 - counted >= max(10, counted / 100) else counted
         log.row("", t, {"ram": 99 * GIB + tick, "cpu_own": 8.125, "cpu_machine": 9.5, "ram_own": 90 * GIB}, ticks)
         yield from log.take().encode().splitlines(keepends=True)
-        samples = 2 if t < FULL_DETAIL_S else max(1, round(ticks * 0.4))
+        samples = max(1, round(ticks / 3))
         times = [round(t - ticks / 10 * (1 - step / samples), 4) for step in range(1, samples + 1)]
         yield as_line({"type": "running", "t": times, "stacks": [chance.randrange(20) for _ in times]})
         tick += ticks

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterable
 
 from nbgpu.frameworks.base import Allocator, Framework
@@ -18,7 +19,7 @@ FRAMEWORKS: dict[str, Framework] = {each.name: each for each in (Torch(), Tensor
 
 
 def imported() -> list[Framework]:
-    return [framework for framework in FRAMEWORKS.values() if framework.version is not None]
+    return [each for name, each in FRAMEWORKS.items() if name in sys.modules and each.version is not None]
 
 
 def named(names: Iterable[str]) -> list[Framework]:

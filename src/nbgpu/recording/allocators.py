@@ -14,7 +14,7 @@ from nbgpu.recording.fold import ticks_per_row
 
 _FIRST_ID = 1_000_000
 """Above any id that the sampler gives out."""
-_EVERY_S = 0.1
+_EVERY_S = 0.15
 
 Readings = dict[str, dict[int, Allocator]]
 
@@ -68,6 +68,8 @@ class AllocatorSampler:
             self._waiting.append((t, readings))
 
     def drain(self, final: bool) -> list[Record]:
+        if not self._waiting and not (final and self._peaks):
+            return []
         devices = {
             part.cuda_ordinal: gpu.key for gpu in self._recording.gpus if gpu.host == LOCAL for part in gpu.parts
         }

@@ -21,6 +21,7 @@ def ticks_per_row(t: float, interval_s: float) -> int:
 
 def fold(ticks: list[dict[str, float]]) -> dict[str, float]:
     """Rates keep their mean, so that energy is unchanged; levels keep their peak; flags keep every bit."""
+    ticks = [tick for tick in ticks if tick]
     if len(ticks) == 1:
         return ticks[0]
     row: dict[str, float] = {}
@@ -28,7 +29,7 @@ def fold(ticks: list[dict[str, float]]) -> dict[str, float]:
         values = [tick[metric] for tick in ticks if metric in tick]
         match METRICS[family(metric)].fold:
             case "mean":
-                row[metric] = round(sum(values) / len(values), 3)
+                row[metric] = sum(values) / len(values)
             case "max":
                 row[metric] = max(values)
             case "bits":

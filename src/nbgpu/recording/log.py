@@ -1,4 +1,4 @@
-"""The sampler's output: each line goes to the file at once, and to the kernel when it next asks."""
+"""The sampler's output: each line goes to the file within a tick, and to the kernel when it next asks."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class Log:
         self._path = path
         self._lock = threading.RLock()
         self._unsent: list[bytes] = []
+        self._unwritten: list[bytes] = []
         self._ids: dict[tuple[str, str], int] = {}
         self._file: int | None = None
         self._closed = False
@@ -27,20 +28,23 @@ class Log:
             self._file = store.create(path) if path else None
         except OSError as error:
             self._give_up(error)
-        self.store(header_line)
+        self.flush(header_line)
 
     def add(self, item: object) -> None:
         self._emit(as_line(as_record(item)))
 
     def row(self, device: str, t: float, values: dict[str, float], ticks: int) -> None:
         with self._lock:
-            cells = ",".join(f'"{self._id(device, metric)}":{value:.15g}' for metric, value in values.items())
+            cells = ",".join(
+                [f'"{self._id(device, metric)}":{round(value, 3):.15g}' for metric, value in values.items()]
+            )
             folded = "" if ticks == 1 else f',"n":{ticks}'
             self._emit(f'{{"type":"row","t":{t:.4f}{folded},"v":{{{cells}}}}}\n'.encode())
 
-    def store(self, lines: bytes) -> None:
-        """Write what the kernel already has."""
+    def flush(self, lines: bytes = b"") -> None:
+        """Write the lines so far to the file, and then `lines`, which the kernel already has."""
         with self._lock:
+            lines, self._unwritten = b"".join([*self._unwritten, lines]), []
             try:
                 while lines and self._file is not None:
                     lines = lines[os.write(self._file, lines) :]
@@ -54,6 +58,7 @@ class Log:
 
     def close(self, keep: bool = True) -> None:
         with self._lock:
+            self.flush()
             self._closed = True
             self._close_file()
         if self._path and not keep:
@@ -71,7 +76,7 @@ class Log:
         with self._lock:
             if not self._closed:
                 self._unsent.append(line)
-                self.store(line)
+                self._unwritten.append(line)
 
     def _close_file(self) -> None:
         file, self._file = self._file, None

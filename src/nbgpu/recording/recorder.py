@@ -26,8 +26,10 @@ from nbgpu.recording.order import Order
 
 _OPEN_DEADLINE_S = 10.0
 _REPLY_DEADLINE_S = 4.0
-_PULSE_S = 0.05
-_PULSES_PER_EXCHANGE = 5
+_PULSE_S = 0.1
+_FINE_UNTIL_S = 2.0
+"""A short cell has its stack sampled three times as often, or it would have too few samples."""
+_EXCHANGE_S = 0.3
 
 
 class Observer(Protocol):
@@ -186,26 +188,28 @@ class Recorder:
             self._pump.join(1)
 
     def _keep_exchanging(self) -> None:
-        request, pulses, described = None, 0, False
+        request, t, waited, described = None, 0.0, 0.0, False
         # Uneven pauses, so that the samples cannot keep step with a loop.
-        pauses = itertools.cycle([_PULSE_S * (0.6 + 0.8 * (step * 0.618034 % 1)) for step in range(89)])
-        while not self._stopping.wait(next(pauses)):
-            pulses += 1
+        for factor in itertools.cycle([0.7 + 0.6 * (step * 0.618034 % 1) for step in range(89)]):
+            pause = factor * _PULSE_S / (3 if t < _FINE_UNTIL_S else 1)
+            if self._stopping.wait(pause):
+                return
             if not self._opened:
                 request = self._open()
-            t = time.perf_counter() - self.origin
-            if t < FULL_DETAIL_S or not self._may_fold or pulses % _PULSES_PER_EXCHANGE == 0:
-                with contextlib.suppress(Exception):  # one lost sample must not end the exchanges
-                    for observer in self.observers:
-                        observer.sample(t)
+            # Pauses are added up, and the clock is not asked: time in which the cell held the GIL is not the sampler's.
+            t, waited = time.perf_counter() - self.origin, waited + pause
+            due = waited >= _EXCHANGE_S
+            with contextlib.suppress(Exception):  # one lost sample must not end the exchanges
+                for observer in self.observers if due or t < FULL_DETAIL_S or not self._may_fold else ():
+                    observer.sample(t)
             if request and not request.done.is_set():
-                if pulses * _PULSE_S > _OPEN_DEADLINE_S:
+                if waited > _OPEN_DEADLINE_S:
                     self._client.end("stopped answering")
-            elif pulses >= _PULSES_PER_EXCHANGE:
+            elif due:
                 if not described:
                     self.add(_software())
                 self._drain(final=False)
-                request, pulses, described = self._send("exchange"), 0, True
+                request, waited, described = self._send("exchange"), 0.0, True
 
 
 def _cuda_uuids() -> list[str] | None:

@@ -21,7 +21,7 @@ from nbgpu.recording.order import Order
 from nbgpu.recording.session import Session
 from nbgpu.sensors.tree import ProcessTree
 
-_WATCH_EVERY_S = 0.25
+_WATCH_EVERY_S = 0.4
 _IDLE_EXIT_S = 600.0
 """The kernel ends an idle sampler long before. This is for a kernel that is stopped."""
 
@@ -43,7 +43,7 @@ class Sampler:
             session = self._sessions.get(request["id"])
             if session is None:
                 return {}
-            session.log.store(request.get("lines", "").encode())
+            session.log.flush(request.get("lines", "").encode())
             if request["do"] == "close":
                 session.close(request["ended"], request["status"], request["error"])
             elif request["do"] == "discard":
@@ -64,8 +64,12 @@ class Sampler:
     def watch(self) -> None:
         """Forked workers keep the kernel's pipes open, so the end of input is not enough to notice its death."""
         kernel = self._tree.root
+        # An orphan gets another parent, which is far cheaper to notice. Windows keeps the old one's PID.
+        is_parent = sys.platform != "win32" and os.getppid() == kernel.pid
         with contextlib.suppress(psutil.Error):
-            while kernel.is_running() and kernel.status() != psutil.STATUS_ZOMBIE:
+            while os.getppid() == kernel.pid if is_parent else kernel.is_running() and kernel.status() != "zombie":
+                for session in list(self._sessions.values()):
+                    session.rescue()
                 if not self._sessions and time.perf_counter() - self._last_request > _IDLE_EXIT_S:
                     break
                 time.sleep(_WATCH_EVERY_S)

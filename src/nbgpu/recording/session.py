@@ -13,6 +13,7 @@ from nbgpu.model.records import Devices, End, Host, Status
 from nbgpu.recording.discovery import discover
 from nbgpu.recording.log import Log
 from nbgpu.recording.order import Order
+from nbgpu.recording.ticker import Ticker
 from nbgpu.recording.track import Clock, Track
 from nbgpu.sensors.cgroup import Cgroup
 from nbgpu.sensors.gpu import GpuSensor
@@ -33,6 +34,8 @@ class Session:
         self.log = Log(self.path, order.header_line.encode())
         self._clock = Clock(order.interval_s, order.may_fold)
         self._tracks: list[Track] = []
+        self._ticker = Ticker([], self.log, self._clock)
+        self._left_behind: list[Ticker] = []
         self._described = False
         self._refusal: NbgpuError | None = None
         self._finder = threading.Thread(target=self._find_gpus, daemon=True)
@@ -44,13 +47,16 @@ class Session:
         cgroup = Cgroup()
         system = describe_system(cgroup)
         self.log.add(Host(system))
-        self._follow(Track(HostSensor(self._tree, cgroup, system), self.log, self._clock))
+        self._follow(
+            Track(HostSensor(self._tree, cgroup, system, lambda: len(self._tracks) == 1), self.log, self._clock)
+        )
         if self._order.origin is None:
             self._finder.join(max(0.0, deadline - time.perf_counter()))
             for track in list(self._tracks):
                 track.ready.wait(max(0.0, deadline - time.perf_counter()))
         self._clock.origin = self._order.origin or time.perf_counter()
         self._clock.started.set()
+        self._ticker.start()
         if self._refusal:
             self.discard()
             raise self._refusal
@@ -66,6 +72,16 @@ class Session:
         self.log.add(End(round(max(0.0, ended - self._clock.origin), 6), status, error))
         self.log.close()
 
+    def rescue(self) -> None:
+        """If a sensor keeps the ticker waiting, leave that one with it and give the others a new ticker."""
+        slow = self._ticker.stuck_on()
+        if slow and len(self._ticker.tracks) > 1:
+            old, self._ticker = self._ticker, Ticker(self._ticker.tracks, self.log, self._clock)
+            old.tracks = [slow]
+            self._ticker.tracks.remove(slow)
+            self._left_behind.append(old)
+            self._ticker.start()
+
     def discard(self) -> None:
         self.log.close(keep=False)
         self._stop(time.perf_counter())
@@ -79,13 +95,18 @@ class Session:
         self._finder.join(max(0.0, self._clock.origin + 0.5 - time.perf_counter()))
         self._clock.ended = ended
         self._clock.stopped.set()
+        for ticker in [self._ticker, *self._left_behind]:
+            ticker.stop()
         now = time.perf_counter()
         for track, deadline in [(track, now + _CLOSE_DEADLINE_S - track.busy_for()) for track in self._tracks]:
             track.join(max(0.0, deadline - time.perf_counter()))
+        if self._ticker.is_alive():
+            self._ticker.join(0.1)
 
     def _follow(self, track: Track) -> None:
         track.start()
         self._tracks.append(track)
+        self._ticker.tracks.append(track)
 
     def _describe(self, devices: Devices) -> None:
         self._described = True

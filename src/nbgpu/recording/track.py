@@ -1,4 +1,4 @@
-"""The thread that reads one sensor. A call that hangs stops this track only."""
+"""One sensor's part in a profile. Its own thread does the slow work at the edges, and a Ticker the rest."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from nbgpu.sensors.inventory import NO_ANSWER
 
 _FAILURES_BEFORE_BACKOFF = 3
 _RETRY_S = 2.0
+_LONGEST_SILENCE_TICKS = 100
 
 
 @dataclass
@@ -49,6 +50,8 @@ class Track(threading.Thread):
         self._last_seen: dict[str, float] = {}
         self._busy_since: float | None = time.perf_counter()
         self._final = False
+        self._turn = threading.Lock()
+        self._turn.acquire()
 
     def busy_for(self) -> float:
         """How long the sensor has kept this thread waiting."""
@@ -64,14 +67,19 @@ class Track(threading.Thread):
         clock.started.wait()
         self._sensor.start()
         self._write_counters(opening)
-        while True:
-            self._tick()
-            wait = clock.interval_s - (time.perf_counter() - clock.origin) % clock.interval_s
-            if clock.stopped.wait(wait):
-                break
+        self._tick()
+        self._turn.release()
+        clock.stopped.wait()
+        self._turn.acquire()
         self._tick(final=True)
         self._final = True
         self._write_counters(self._sensor.close(clock.ended))
+
+    def tick(self) -> None:
+        """Does nothing before the start, after the end, or while a call is still under way."""
+        if self._turn.acquire(blocking=False):
+            self._tick()
+            self._turn.release()
 
     def unavailable(self) -> list[Unavailable]:
         """What was never read, or not to the end. Asked once the track has had its time to finish."""
@@ -96,15 +104,19 @@ class Track(threading.Thread):
         clock = self._clock
         now = self._busy_since = time.perf_counter()
         values: dict[str, float] = {}
+        soon = now + clock.interval_s / 2
         for state in self._states:
-            if final or now + clock.interval_s / 2 >= state.due:
+            if final or soon >= state.due:
                 self._read(state, now, values)
-        t = max(0.0, min(time.perf_counter(), clock.ended) - clock.origin)
-        self._last_seen.update(dict.fromkeys(values, t))
         self._ticks.append(values)
-        if final or not clock.may_fold or len(self._ticks) >= ticks_per_row(t, clock.interval_s):
-            if row := fold(self._ticks):
-                self._log.row(self._sensor.device, t, row, len(self._ticks))
+        if values or final:
+            t = max(0.0, min(time.perf_counter(), clock.ended) - clock.origin)
+            self._last_seen.update(dict.fromkeys(values, t))
+            if final or not clock.may_fold or len(self._ticks) >= ticks_per_row(t, clock.interval_s):
+                if row := fold(self._ticks):
+                    self._log.row(self._sensor.device, t, row, len(self._ticks))
+                self._ticks = []
+        elif len(self._ticks) > _LONGEST_SILENCE_TICKS and not any(self._ticks):
             self._ticks = []
         if not final:
             self._write_counters(self._sensor.tick())
@@ -112,7 +124,7 @@ class Track(threading.Thread):
 
     def _read(self, state: _State, now: float, values: dict[str, float]) -> None:
         try:
-            values.update({metric: round(value, 3) for metric, value in state.channel.read().items()})
+            values.update(state.channel.read())
         except Exception as error:
             state.failures += 1
             state.reason = str(error) if isinstance(error, Unreadable) else first_line(error)

@@ -37,7 +37,10 @@ class EnergyCounter:
         return self._opening
 
     def tick(self) -> list[Counter]:
-        if self._opening and time.perf_counter() - self._last_read >= _MID_EVERY_S:
+        # Ever more seldom: these only bound what a reset or a crash can lose.
+        if self._opening and time.perf_counter() - self._last_read >= max(
+            _MID_EVERY_S, (self._last_read - self._opening.t) / 100
+        ):
             with contextlib.suppress(Unreadable):
                 return [self._unaligned("mid")]
         return []

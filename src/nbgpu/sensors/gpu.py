@@ -35,9 +35,9 @@ class GpuSensor(Sensor):
             Channel.single("gpu_util", partial(nvml.utilization, handle)),
             Channel.single("gpu_memory", lambda: sum(nvml.memory(holder).used for holder in self._holders)),
             Channel.single("gpu_power", partial(nvml.power, handle), _FASTEST_POWER_S),
-            Channel(("gpu_own_memory",), self._processes, 0.3),
+            Channel(("gpu_own_memory",), self._processes, 0.5),
             Channel((), self._others_utilization, 1.0),
-            Channel.single("gpu_sm_clock", partial(nvml.clock, handle, nvml.SM_CLOCK), 0.5),
+            Channel.single("gpu_sm_clock", partial(nvml.clock, handle, nvml.SM_CLOCK), 1.0),
             Channel.single("gpu_throttle", partial(nvml.clock_events, handle), 0.5),
             Channel.single("gpu_temperature", partial(nvml.temperature, handle), 1.0),
         ]
@@ -49,7 +49,7 @@ class GpuSensor(Sensor):
         if self._gpu.capability >= (9, 0):
             try:
                 self._activity = Activity(self._handle)
-                self.channels.append(Channel(tuple(ACTIVITY_IDS), self._activity.read, 0.5))
+                self.channels.append(Channel(tuple(ACTIVITY_IDS), self._activity.read, 1.0))
             except Unreadable as error:
                 self.missing.update(dict.fromkeys(ACTIVITY_IDS, str(error)))
         mine = {part.uuid for part in self._gpu.mig_instances or [] if part.cuda_ordinal is not None}

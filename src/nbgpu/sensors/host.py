@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Callable
 
 import psutil
 
@@ -19,16 +20,18 @@ _CPU_RESOLUTION_S = 0.05
 
 
 class HostSensor(Sensor):
-    def __init__(self, tree: ProcessTree, cgroup: Cgroup, system: System) -> None:
+    def __init__(self, tree: ProcessTree, cgroup: Cgroup, system: System, alone: Callable[[], bool]) -> None:
+        """`alone` tells that no GPU is being sampled. Then RAM is read on every tick, and otherwise less often."""
         super().__init__()
         self._tree, self._cgroup, self._system = tree, cgroup, system
         self._limited = system.memory_limit_bytes == cgroup.memory_limit
         self._zones, self.missing = rapl.find_zones()
         self._kills = cgroup.oom_kills()
+        self._alone, self._ram_channel = alone, Channel.single("ram", self._ram)
         self.channels = [
-            Channel.single("ram", self._ram),
+            self._ram_channel,
             Channel(("cpu_own", "cpu_machine"), self._cpu, _CPU_EVERY_S),
-            Channel.single("ram_own", tree.memory_bytes, 0.5),
+            Channel.single("ram_own", tree.memory_bytes, 1.0),
             *rapl.channels(self._zones),
         ]
         if self._kills is not None:
@@ -42,6 +45,7 @@ class HostSensor(Sensor):
                 zone.restart()
 
     def _ram(self) -> float:
+        self._ram_channel.every_s = 0.0 if self._alone() else _CPU_EVERY_S
         used = self._cgroup.memory_used() if self._limited else None
         if used is not None:
             return used
@@ -54,8 +58,8 @@ class HostSensor(Sensor):
 
     def _cpu_state(self) -> tuple[float, dict[int, tuple[float, float]], float, tuple[int, int]]:
         self._tree.refresh()
-        machine = psutil.cpu_times()._asdict()
-        busy = sum(machine.get(kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq"))
+        machine = psutil.cpu_times()
+        busy = sum(getattr(machine, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq"))
         return time.perf_counter(), self._tree.cpu_seconds(), busy, self._cgroup.cpu_periods()
 
     def _cpu(self) -> dict[str, float]:

@@ -39,6 +39,7 @@ class Memory(NamedTuple):
     free: int
 
 
+@functools.cache
 def binding() -> Any:
     # Imported on use, so that a broken or conflicting pynvml is a reason and not a crash.
     import pynvml
@@ -50,17 +51,22 @@ def guarded(action: Callable[[Any], Any]) -> Any:
     """Run `action(pynvml)`. Besides NVMLError, the binding raises AttributeError, UnicodeDecodeError and others."""
     try:
         return action(binding())
-    except Unreadable:
-        raise
     except Exception as error:
-        code = getattr(error, "value", None)
-        if isinstance(code, int):
-            raise Unreadable(_REASONS.get(code, f"the NVIDIA driver reports error {code}"), code) from None
-        raise Unreadable(f"pynvml failed ({first_line(error)})") from None
+        raise _translated(error) from None
 
 
 def call(name: str, *arguments: object) -> Any:
-    return guarded(lambda pynvml: getattr(pynvml, "nvml" + name)(*arguments))
+    try:
+        return getattr(binding(), "nvml" + name)(*arguments)
+    except Exception as error:
+        raise _translated(error) from None
+
+
+def _translated(error: Exception) -> Unreadable:
+    code = getattr(error, "value", None)
+    if isinstance(code, int):
+        return Unreadable(_REASONS.get(code, f"the NVIDIA driver reports error {code}"), code)
+    return Unreadable(f"pynvml failed ({first_line(error)})")
 
 
 def either(new: Callable[[], Any], old: Callable[[], Any]) -> Any:

@@ -17,7 +17,7 @@ from nbgpu.views.chart import Charter
 from nbgpu.views.figure import figure
 
 _EVERY_S = 0.5
-_CPU_SHARE = 0.006
+_CPU_SHARE = 0.004
 """Updates slow down so as to stay within this share of a core, which they take from the cell."""
 
 
@@ -81,7 +81,7 @@ class LiveView:
             began = time.thread_time()
             with contextlib.suppress(Exception):  # the final card reports a recording that cannot be drawn
                 self.update()
-            pause = min(3.0, max(_EVERY_S, (time.thread_time() - began) / _CPU_SHARE))
+            pause = min(4.0, max(_EVERY_S, (time.thread_time() - began) / _CPU_SHARE))
 
     def _status(self) -> list[Block]:
         now = latest(self._recording)
