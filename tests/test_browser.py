@@ -115,3 +115,24 @@ def test_colabs_output_works_in_a_sandboxed_iframe(chromium, sim, kernel, online
     else:
         assert frame.locator("img").is_visible()
     assert asked == [plotly_js.cdn_url()]
+
+
+MARKUP = "<img src=x onerror=window.ran=1><a href=//x>$x^2$</a>%{y}</script>"
+
+
+def test_markup_stays_text_in_the_card_the_chart_its_hover_label_and_the_export(jupyter, chromium, tmp_path):
+    cell = f"%%gpuprofile '{MARKUP.replace('$', '$$').replace('{', '{{').replace('}', '}}')}' --save run.html\n"
+    cell += f"nbgpu.mark({MARKUP!r})\nx = '<b>$a$</b><img src=x onerror=window.ran=1>'; gpu.run(2)"
+    jupyter.new("a.ipynb", SETUP + "\nimport nbgpu", cell)
+    jupyter.run(0)
+    jupyter.run(1)
+    exported = chromium.new_page(offline=True)
+    exported.goto((tmp_path / "run.html").as_uri())
+    for page, area in ((jupyter.page, jupyter.output(1)), (exported, exported.locator("body"))):
+        area.locator(".annotation-text", has_text=MARKUP).wait_for()
+        area.locator(".nsewdrag").first.hover(force=True)
+        area.locator(".hoverlayer", has_text="line 3: x = '<b>$a$</b><img src=x").wait_for(state="attached")
+        assert area.locator(".nbgpu td", has_text=MARKUP[:50]).count() == 2
+        assert area.locator("img[src=x], a[href*='//x'], mjx-container").count() == 0
+        assert page.evaluate("window.ran") is None
+    assert exported.title().startswith(MARKUP[:40])

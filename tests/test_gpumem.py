@@ -1,6 +1,8 @@
 """%gpumem in real kernels: the split on the simulator, and the holders on real CPU tensors."""
 
 import re
+import shutil
+import subprocess
 
 import pytest
 
@@ -125,3 +127,16 @@ def test_the_walk_runs_no_user_code_and_gives_every_variable_a_turn(k):
     assert k.value("calls") == []
     k.must("from nbgpu.memory import holders; found = holders.find(get_ipython(), 'cpu', deadline_s=0)")
     assert k.value("found.complete") is False
+
+
+def test_markup_in_a_process_name_stays_text(sim, kernel, tmp_path):
+    machine, env = sim("T4", cupy=True)
+    program = tmp_path / "<img src=x>"
+    program.symlink_to(shutil.which("cat"))
+    with subprocess.Popen([program], stdin=subprocess.PIPE) as process:
+        machine.gpus[0].hold(14 * GIB, pid=process.pid)
+        k = kernel(env)
+        for magic in ("%gpumem", "%gpucheck cupy"):
+            page = k.must(magic).html
+            assert "&lt;img src=x&gt;" in page
+            assert "<img" not in page

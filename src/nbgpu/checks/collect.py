@@ -118,17 +118,17 @@ def _probe(facts: Facts, framework: FrameworkFacts, chosen: list[Target], progre
         progress(facts, f"Probing {title} on {target.device}")
         return danger_now(target)
 
+    if facts.driver.hung or (facts.cuda and facts.cuda.hung):  # every probe would hang in turn, even on the CPU
+        framework.state, framework.placement = "done", placement.skipped("the GPU", "the driver does not answer")
+        return
     # Where CUDA has devices that NVML could not vouch for, a framework is kept off them.
-    unvouched = facts.driver.hung or bool(facts.cuda and (facts.cuda.uuids or facts.cuda.hung))
-    if unvouched and not facts.gpus:
+    unvouched = bool(facts.cuda and facts.cuda.uuids and not facts.gpus)
+    if unvouched:
         framework.placement += placement.skipped("cuda:0", f"its state is unknown: {facts.driver.error}")
     progress(facts, f"Probing {title}")
-    # A hung CUDA driver would hang every probe in turn.
-    stuck = facts.cuda is not None and facts.cuda.hung
-    safe = [dataclasses.replace(each, skip="the CUDA driver does not answer") for each in chosen] if stuck else chosen
-    placement.probe(framework, safe, unvouched or bool(facts.gpus), before)
+    placement.probe(framework, chosen, unvouched or bool(facts.gpus), before)
     if framework.broken:
         failed_on = {each.device for each in framework.failures}
-        target = next((each for each in safe if each.device in failed_on and not each.skip), None)
+        target = next((each for each in chosen if each.device in failed_on and not each.skip), None)
         progress(facts, f"Looking for what breaks {title}")
         placement.look_for_remedy(framework, target, facts.place.toolkit_folders)

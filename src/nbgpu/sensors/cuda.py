@@ -14,6 +14,7 @@ from nbgpu.model.decode import decode
 from nbgpu.model.devices import CudaDriver
 
 _DEADLINE_S = 20.0
+"""A healthy cuInit can take ten seconds on a large node without persistence mode."""
 
 
 def ask_driver(env: Mapping[str, str], *, allocate: bool = False, deadline_s: float = _DEADLINE_S) -> CudaDriver:

@@ -123,7 +123,10 @@ def _no_gpu_build(facts: Facts, framework: FrameworkFacts) -> Finding | None:
         )
     if has_gpu_build(facts.software, name) is not False:
         return None
-    fix, evidence = fixes.install(facts, name) or _NO_BUILD, [f"{name} {framework.version} is installed."]
+    fix, evidence = (
+        fixes.install(facts, name) or _NO_BUILD,
+        [f"{name} {framework.version} is installed."] if framework.version else [],
+    )
     if name == "jax":
         finding = fault("jax-no-cuda-plugin", framework, "its CUDA plugin is not installed", evidence, fix)
     else:
