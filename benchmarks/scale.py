@@ -6,8 +6,10 @@ import time
 import tracemalloc
 from itertools import islice
 
+import cost
 import generated
 import nbgpu
+import tools
 from nbgpu.analysis.latest import latest
 from nbgpu.model.decode import decode
 from nbgpu.model.recording import Recording
@@ -15,6 +17,7 @@ from nbgpu.model.records import Header
 from nbgpu.views import frontend, html
 from nbgpu.views.chart import Charter
 from nbgpu.views.figure import figure
+from support import TESTS
 
 
 def timed(action):
@@ -87,4 +90,26 @@ def long(isolated):
         )
 
 
-SECTIONS = {"long": long}
+def many_nodes(env, folder, size):
+    with tools.kernel({**env, "PYTHONPATH": f"{env.get('PYTHONPATH', '')}:{TESTS}"}, folder) as k:
+        k.must(
+            f"%load_ext nbgpu\nimport generated; from nbgpu import profiles; profiles.connect = "
+            f"generated.Cluster; size = {size}"
+        )
+        request = k.send("%%gpuprofile --cluster size\nprint('started', flush=True); time.sleep(24)", True)
+        ran = k.collect(request, until=lambda ran: "started" in ran.stream("stdout"))
+        time.sleep(4)
+        before = cost.cpu_seconds(k.pid)
+        time.sleep(16)
+        share = 100 * (cost.cpu_seconds(k.pid) - before) / 16
+        return share, len(json.dumps(k.collect(request, ran).outputs, indent=1).replace("\n", "\n    "))
+
+
+def cluster(isolated):
+    """the notebook's side, live view on, fed generated nodes of eight GPUs; the generating is counted too"""
+    for size in (16, 32, 64):
+        share, output = isolated(many_nodes, size)
+        yield f"{size} nodes", f"{share:.1f}% of a core", f"{output / 1e3:.0f} kB saved"
+
+
+SECTIONS = {"long": long, "cluster": cluster}

@@ -1,7 +1,10 @@
 """Long recordings, written by the sampler's own code from made-up readings."""
 
+import itertools
 import random
+import time
 
+from nbgpu.cluster.engine import Engine, Node
 from nbgpu.model.devices import Driver, Gpu, System
 from nbgpu.model.records import Counter, Devices, End, Header, Host, Line, Stack, as_line, as_record
 from nbgpu.recording.fold import fold, ticks_per_row
@@ -11,12 +14,10 @@ GIB = 2**30
 WATTS, PEAK = 500, 70 * GIB
 
 
-def lines(seconds, gpus=8, fold_rows=True, salt=""):
+def lines(seconds, gpus=8, fold_rows=True):
     """A run at a mean of WATTS per GPU, with one tick at PEAK in its last tenth. Gives its lines, in time order."""
     chance, log = random.Random(1), Log(None, b"")
-    devices = [
-        Gpu(at, uuid=f"GPU-{salt}{at}", name="H100", visible=True, compute_capability="9.0") for at in range(gpus)
-    ]
+    devices = [Gpu(at, uuid=f"GPU-{at}", name="H100", visible=True, compute_capability="9.0") for at in range(gpus)]
     yield as_line(as_record(Header("20260101-000000-abcdef", "2026-01-01T00:00:00+00:00")))
     log.add(Host(System(cpu_limit_cores=64, memory_limit_bytes=512 * GIB)))
     log.add(Devices(Driver("580.82.07", "13.0", simulated=True), devices))
@@ -55,3 +56,37 @@ def lines(seconds, gpus=8, fold_rows=True, salt=""):
     for gpu in devices:
         yield as_line(as_record(Counter(gpu.key, "close", seconds, 0.005, WATTS * seconds)))
     yield as_line(as_record(End(seconds, "ok")))
+
+
+class Cluster(Engine):
+    """Nodes of eight GPUs that answer at once, on clocks far from ours. One of them idles."""
+
+    def __init__(self, size):
+        super().__init__()
+        self._nodes = [Node(f"node{at:02}", str(at)) for at in range(size)]
+        self._runs = {}
+
+    def nodes(self):
+        return self._nodes
+
+    def send(self, node, message, deadline_s):
+        now = time.perf_counter() + 1000 * int(node.address)
+        if message["do"] == "start":
+            self._runs[node.name] = Log(None, b""), now, message["ticks_per_row"], itertools.count(), [-1.0]
+            return {"origin": now}
+        return {"now": now, "lines": self._lines(node, message["ended"], now) if message["do"] == "poll" else ""}
+
+    def _lines(self, node, ended, now):
+        log, origin, ticks, rows, last = self._runs[node.name]
+        gpus = [Gpu(at, uuid=f"GPU-{at}", name="H100", visible=True, memory_total_bytes=80 * GIB) for at in range(8)]
+        if last[0] < 0:
+            log.add(Host(System()))
+            log.add(Devices(Driver(simulated=True), gpus))
+        while last[0] < (ended or now) - origin:
+            last[0] = next(rows) * ticks / 10
+            for gpu in gpus:
+                busy = 3 if node.address == "5" else random.randint(75, 99)
+                slow = dict.fromkeys(["gpu_sm_clock", "gpu_temperature", "gpu_throttle", "gpu_other_processes"], 0)
+                log.row(gpu.key, last[0], {"gpu_util": busy, "gpu_memory": 40 * GIB, "gpu_power": WATTS, **slow}, ticks)
+            log.row("", last[0], {"ram": GIB, "cpu_own": 8}, ticks)
+        return log.take()

@@ -117,6 +117,9 @@ SITUATIONS = [
     ("driver-library-mismatch", no_cuda(804)),
     ("driver-not-loaded", no_nvml(9, place__secure_boot=True)),
     ("driver-not-loaded", no_nvml(12, place__nouveau=True)),
+    ("container-no-gpu", no_nvml(12, place__container=True)),
+    ("no-accelerator-attached", no_cuda(100, place__slurm_job=True, gpu__error_code=4, gpu__visible=False)),
+    ("cuda-driver-failed", no_cuda(100, gpu__error_code=4, gpu__visible=False)),
     ("container-no-gpu", no_nvml(12, place__container=True, place__module_version="580.82.07")),
     (
         "torch-companion-mismatch",

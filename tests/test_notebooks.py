@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 from support import PLOTLY, ROOT, need_modules
 
-NOTEBOOKS = {"quickstart.ipynb": [], "find_the_bottleneck.ipynb": ["torch"]}
+NOTEBOOKS = {"quickstart.ipynb": [], "find_the_bottleneck.ipynb": ["torch"], "cluster.ipynb": ["distributed"]}
 """Each with the modules that it needs."""
 
 
@@ -54,3 +54,11 @@ def test_the_bottleneck_notebook_ends_with_a_comparison(env, tmp_path):
     assert re.search(
         r"after took \d+% \w+ time.* than before", text(execute("find_the_bottleneck.ipynb", env, tmp_path))
     )
+
+
+@pytest.mark.cluster
+def test_the_cluster_notebook_shows_its_node(sim, tmp_path):
+    env = {**sim("T4")[1], "DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "False"}
+    shown = text(execute("cluster.ipynb", env, tmp_path))
+    assert "1 × Tesla T4" in shown
+    assert re.search("Node +GPUs +Busy", shown)

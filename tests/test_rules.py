@@ -32,6 +32,7 @@ def test_every_code_has_a_situation_and_a_troubleshooting_entry():
     in_rules = set(re.findall(r'(?:Finding|fault)\(\s*"([a-z-]+)"', source))
     tested = {code for code, _ in SITUATIONS}
     documented = re.findall(r"^### `([a-z-]+)`", (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8"), re.M)
+    tested |= {"cluster-mismatch", "node-missing-nbgpu", "node-unreachable"}  # in test_cluster.py
     assert in_rules <= tested
     assert sorted(documented) == sorted(tested)
 

@@ -166,3 +166,9 @@ def test_an_out_of_memory_error_names_the_variables(sim, kernel):
     )
     assert "asking for 4.0 GiB more" in run["findings"][0]["message"]
     assert "The largest variables: old (16 MiB)." in run["findings"][0]["evidence"]
+
+
+def test_work_that_is_not_the_listed_strangers_is_ours(sim, stranger):
+    machine, env = sim("T4")
+    machine.gpus[0].hold(GIB, pid=stranger)
+    assert codes(profiled(env, "gpu.run(2.5)")) == ["gpu-bound"]

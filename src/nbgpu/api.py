@@ -20,13 +20,14 @@ from nbgpu.reports import Report
 __all__ = ["NbgpuError", "check", "compare", "load", "profile"]
 
 
-def check(*frameworks: str, gpus: GpuList | None = None, bench: bool = False) -> Report:
+def check(*frameworks: str, gpus: GpuList | None = None, bench: bool = False, cluster: object = None) -> Report:
     """Describe the GPUs, and prove in child processes that the frameworks compute on them.
 
     With no framework named, those already imported are probed, or else all that are installed.
     `gpus` takes indices as nvidia-smi shows them, `cuda:N` or UUIDs. `bench` also times the idle GPUs.
+    With `cluster`, a `distributed.Client` or "ray", every node is checked in place of this machine.
     """
-    return reports.run_check(frameworks, gpus, bench)
+    return reports.run_check(frameworks, gpus, bench, cluster=cluster)
 
 
 def profile(
@@ -37,14 +38,24 @@ def profile(
     tags: Mapping[str, object] | None = None,
     lines: bool = True,
     carbon: float | None = None,
+    cluster: object = None,
 ) -> Profile:
     """A profile to use in a `with` statement. `interval` is in seconds, 0.1 by default.
 
     `lines=False` samples no stacks and stores no source. `carbon` is the grid's grams of CO2e per kWh.
+    With `cluster`, a `distributed.Client` or "ray", the GPUs of every node are sampled.
     """
     code = code_of_block(sys._getframe(1))
     return profiles.prepare(
-        name, subject="block", gpus=gpus, interval=interval, tags=tags, carbon=carbon, code=code, lines=lines
+        name,
+        subject="block",
+        gpus=gpus,
+        interval=interval,
+        tags=tags,
+        carbon=carbon,
+        code=code,
+        lines=lines,
+        cluster=cluster,
     )
 
 

@@ -17,6 +17,8 @@ from nbgpu import saving
 from nbgpu.analysis import verdicts
 from nbgpu.analysis.latest import latest
 from nbgpu.analysis.summary import Summary
+from nbgpu.cluster import connect
+from nbgpu.cluster.relay import Relay
 from nbgpu.model import visibility
 from nbgpu.model.errors import NbgpuError, first_line
 from nbgpu.model.findings import Finding
@@ -165,6 +167,7 @@ def prepare(
     code: Code | None = None,
     lines: bool = True,
     quick: bool = False,
+    cluster: object = None,
 ) -> Profile:
     """Check the options and warm up the sampler. The profile starts when it is entered."""
     if name is not None and not isinstance(name, str):
@@ -187,7 +190,9 @@ def prepare(
         carbon_g_per_kwh=carbon,
         nbgpu_version=nbgpu.__version__,
     )
-    recorder = Recorder(header, gpus=visibility.parse_list(gpus), may_fold=interval is None, quick=quick)
+    chosen, may_fold = visibility.parse_list(gpus), interval is None
+    relay = None if cluster is None else Relay(connect(cluster), header, chosen, may_fold)
+    recorder = Recorder(header, gpus=chosen, may_fold=may_fold, quick=quick, relay=relay)
     if lines and code and code.namespace is not None:
         recorder.observers.append(StackSampler(code))
     return Profile(recorder.recording, recorder)

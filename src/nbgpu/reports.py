@@ -11,6 +11,8 @@ from typing import Any
 
 from nbgpu import saving
 from nbgpu.checks import collect, rules
+from nbgpu.cluster import connect
+from nbgpu.cluster.check import collect_all
 from nbgpu.model import facts as model
 from nbgpu.model import files, visibility
 from nbgpu.model.decode import decode
@@ -68,8 +70,10 @@ def run_check(
     gpus: visibility.GpuList | None,
     bench: bool,
     progress: collect.Progress = lambda facts, doing: None,
+    cluster: object = None,
 ) -> Report:
-    return Report(collect.collect(frameworks, visibility.parse_list(gpus), bench, progress))
+    asked = frameworks, visibility.parse_list(gpus), bench, progress
+    return Report(collect.collect(*asked) if cluster is None else collect_all(connect(cluster), *asked))
 
 
 def read(path: Path, *, judge_again: bool = False) -> Report:
@@ -84,5 +88,5 @@ def read(path: Path, *, judge_again: bool = False) -> Report:
     try:
         findings = None if judge_again else decode(list[Finding], data.get("findings"), "findings")
         return Report(decode(Facts, data, "report"), findings)
-    except NbgpuError as error:
+    except (NbgpuError, RecursionError) as error:
         raise NbgpuError(f"{path} is damaged: {error}.") from None

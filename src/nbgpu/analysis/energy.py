@@ -125,7 +125,7 @@ class Curve:
 
 def _covers(recording: Recording, series: Series) -> bool:
     slack = max(1.0, 2 * recording.header.interval_s, 0.01 * recording.duration_s)
-    return series.t[len(series) - 1] >= recording.duration_s - slack
+    return series.t[0] <= slack and series.t[len(series) - 1] >= recording.duration_s - slack
 
 
 def _integrated(recording: Recording, power: Series, gpu: Gpu) -> Energy:

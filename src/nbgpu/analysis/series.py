@@ -34,7 +34,7 @@ def mean(series: Series | None, start: float = 0.0, end: float = float("inf")) -
     """Weighted by time, over the part of the span that has readings."""
     if not series:
         return None
-    end = min(end, series.t[len(series) - 1])
+    start, end = max(start, series.t[0] - 1.0), min(end, series.t[len(series) - 1])
     return Integral(series).over(start, end) / (end - start) if end > start else series.v[-1]
 
 

@@ -150,7 +150,9 @@ class Summary:
     @property
     def carbon_g(self) -> float | None:
         """Of the energy that was measured: the GPUs', and RAPL's where there is any."""
-        joules = total([self.energy_j, *(host.energy_j for host in self.hosts)])
+        joules = total(
+            [self.energy_j, *(host.energy_j for host in self.hosts if host.name in (self.recording.nodes or [LOCAL]))]
+        )
         intensity = self.recording.header.carbon_g_per_kwh
         return None if joules is None or intensity is None else joules / 3.6e6 * intensity
 

@@ -35,11 +35,13 @@ _VARIABLES = (
 )
 
 
-def collect(names: Sequence[str], gpus: list[str] | None, with_bench: bool, progress: Progress) -> Facts:
-    """Raises NbgpuError for an unknown framework or GPU."""
+def collect(
+    names: Sequence[str], gpus: list[str] | None, with_bench: bool, progress: Progress, own_pids: Sequence[int] = ()
+) -> Facts:
+    """Raises NbgpuError for an unknown framework or GPU. `own_pids` count as this process, with their children."""
     chosen = _frameworks(names)
     placement.deadline_s()
-    facts = survey()
+    facts = survey(own_pids)
     facts.frameworks = chosen
     facts.variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     mark_visible(facts)
@@ -58,7 +60,9 @@ def collect(names: Sequence[str], gpus: list[str] | None, with_bench: bool, prog
         if framework.installed:
             _probe(facts, framework, chosen_targets, progress)
     if with_bench:
-        facts.bench = benchmark.run(facts, chosen_targets, survey, lambda doing: progress(facts, doing))
+        facts.bench = benchmark.run(
+            facts, chosen_targets, lambda: survey(own_pids), lambda doing: progress(facts, doing)
+        )
     return privacy.scrub(facts)
 
 
@@ -70,9 +74,9 @@ def _try_context(facts: Facts, chosen: list[Target]) -> None:
         facts.cuda = dataclasses.replace(trial, uuids=facts.cuda.uuids)
 
 
-def survey() -> Facts:
+def survey(own_pids: Sequence[int] = ()) -> Facts:
     """The machine and its GPUs, as they are now."""
-    question = {"kernel_pid": os.getpid(), "init_deadline_s": _INIT_DEADLINE_S}
+    question = {"own_pids": [os.getpid(), *own_pids], "init_deadline_s": _INIT_DEADLINE_S}
     outcome = children.ask("nbgpu.checks.survey", question, _INIT_DEADLINE_S + 8)
     why = " ".join([f"the survey of the GPUs {outcome.ending}", *outcome.stderr.splitlines()[-1:]])
     said = {"system": {}, "driver": {"error": why, "hung": outcome.exit_code is None}, "gpus": []}

@@ -48,6 +48,7 @@ class GpuMagics(Magics):
                     given.gpus,
                     given.bench,
                     lambda facts, doing: slot.update(frontend.bundle(check_card.progress_card(facts, doing))),
+                    parsing.cluster_named(given.cluster, self.shell.user_ns),
                 )
             except BaseException:
                 slot.clear()

@@ -36,6 +36,9 @@ class Parser(argparse.ArgumentParser):
     def add_output(self, what: str) -> None:
         self.add_argument("-o", dest="output", type=_variable, metavar="VAR", help=f"bind the {what} to this variable")
 
+    def add_cluster(self) -> None:
+        self.add_argument("--cluster", metavar="VAR|ray", help="a variable that holds a Dask client, or ray")
+
     def document(self, magic: Any) -> Any:
         """A decorator that adds the options to a magic's help."""
         magic.__doc__ = f"{magic.__doc__ or ''}\n\n{self.format_help()}"
@@ -50,6 +53,14 @@ def usage_errors() -> Iterator[None]:
         raise UsageError(str(error)) from None
 
 
+def cluster_named(name: str | None, namespace: dict[str, Any]) -> object:
+    if name is None or name == "ray":
+        return name
+    if namespace.get(name) is None:
+        raise UsageError(f"--cluster takes ray, or a variable that holds a Dask client. There is no variable {name!r}.")
+    return namespace[name]
+
+
 def _variable(name: str) -> str:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise argparse.ArgumentTypeError(f"{name!r} cannot be the name of a variable")
@@ -59,12 +70,14 @@ def _variable(name: str) -> str:
 CHECK = Parser("%gpucheck")
 CHECK.add_output("report")
 options.add_check_options(CHECK)
+CHECK.add_cluster()
 CHECK.add_argument("--require", action="store_true", help="raise unless the check is ok, so that Run All stops")
 
 PROFILE = Parser("%%gpuprofile")
 PROFILE.add_argument("name", nargs="?", metavar="NAME", help="a name to find the run by")
 PROFILE.add_output("profile")
 options.add_profile_options(PROFILE)
+PROFILE.add_cluster()
 PROFILE.add_argument("--no-lines", action="store_true", help="sample no stacks and store no source")
 PROFILE.add_argument("--live", choices=["auto", "widget", "html", "off"], default="auto", help="the live view")
 

@@ -62,6 +62,7 @@ class CellRun:
                     carbon=given.carbon,
                     code=Code(cell, shell.user_global_ns, f"In[{len(shell.user_ns.get('_ih', ()))}]", top, True),
                     lines=not given.no_lines,
+                    cluster=parsing.cluster_named(given.cluster, shell.user_ns),
                 )
                 with harmless("show the live view"):
                     if (mode := live.choose(given.live)) != "off":

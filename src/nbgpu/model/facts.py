@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nbgpu.model.devices import CudaDriver, Driver, Gpu, System
+from nbgpu.model.devices import LOCAL, CudaDriver, Driver, Gpu, System
 
 FORMAT = 1
 ProbeState = Literal["waiting", "done", "import-failed", "crashed", "hung"]
@@ -51,6 +51,7 @@ class FrameworkFacts:
     works_when_preloaded: bool | None = None
     log: str = ""
     """The end of what a probe that failed wrote to stderr."""
+    host: str = LOCAL
 
     @property
     def failures(self) -> list[Placement]:
@@ -167,6 +168,16 @@ class Bench:
     power_mean_w: float | None = None
     clock_events: list[str] = field(default_factory=list)
     skipped: str | None = None
+    host: str = LOCAL
+
+
+@dataclass
+class NodeFacts:
+    name: str
+    expects_gpu: bool = True
+    facts: Facts | None = None
+    error: str | None = None
+    lacks_nbgpu: bool = False
 
 
 @dataclass
@@ -184,6 +195,8 @@ class Facts:
     other_environments: list[Environment] = field(default_factory=list)
     """Those that the terminal would use."""
     bench: list[Bench] = field(default_factory=list)
+    nodes: list[NodeFacts] = field(default_factory=list)
+    """For a cluster. Then `gpus`, `frameworks` and `bench` list those of all nodes."""
     asked_gpus: list[int] | None = None
     checked_at: str | None = None
     nbgpu_version: str | None = None
@@ -205,6 +218,8 @@ class Facts:
 
     @property
     def verified(self) -> bool:
+        if self.nodes:
+            return any(node.facts.verified for node in self.nodes if node.facts)
         probed = any(each.proves_gpu for framework in self.frameworks for each in framework.placement)
         return probed or bool(self.used_by_kernel)
 

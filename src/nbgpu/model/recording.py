@@ -87,6 +87,11 @@ class Recording:
         return self.end.status if self.end else "running" if self.live else "died"
 
     @property
+    def nodes(self) -> list[str]:
+        """A cluster's nodes; none for a local run."""
+        return sorted(host for host in list(self.hosts) if host != LOCAL)
+
+    @property
     def simulated(self) -> bool:
         return any(devices.driver.simulated for devices in self.devices.values())
 

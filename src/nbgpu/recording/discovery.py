@@ -6,7 +6,7 @@ import functools
 import os
 
 from nbgpu.model import visibility
-from nbgpu.model.devices import Gpu
+from nbgpu.model.devices import Driver, Gpu
 from nbgpu.model.records import Devices
 from nbgpu.recording.order import Order
 from nbgpu.sensors import cuda, inventory
@@ -29,6 +29,8 @@ _INIT_DEADLINE_S = 60.0
 
 def discover(order: Order) -> tuple[Devices, dict[int, Handle]]:
     """Raises NbgpuError if `--gpus` names a GPU that is not there."""
+    if not order.with_gpus:
+        return Devices(Driver(), []), {}
     driver, gpus, handles = inventory.describe(_FIELDS, _INIT_DEADLINE_S)
     if driver.error:
         return Devices(driver, [], driver.error), {}

@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from nbgpu import frameworks, libcuda, saving
 from nbgpu.deadline import gather
@@ -23,6 +23,9 @@ from nbgpu.recording.allocators import AllocatorSampler
 from nbgpu.recording.fold import FULL_DETAIL_S
 from nbgpu.recording.marks import Marks
 from nbgpu.recording.order import Order
+
+if TYPE_CHECKING:
+    from nbgpu.cluster.relay import Relay
 
 _OPEN_DEADLINE_S = 10.0
 _REPLY_DEADLINE_S = 4.0
@@ -40,15 +43,36 @@ class Observer(Protocol):
     def drain(self, final: bool) -> list[Record]: ...
 
 
+@dataclasses.dataclass
+class OnNode:
+    """A recording inside a cluster's worker. It keeps no file, and leaves the worker's frameworks alone."""
+
+    pids: list[int]
+    visible_devices: str | None
+    ticks_per_row: int
+
+
 class Recorder:
     """With `quick`, nothing is waited for at either edge, and a run that ends at once never reaches the sampler."""
 
-    def __init__(self, header: Header, *, gpus: list[str] | None, may_fold: bool, quick: bool = False) -> None:
+    def __init__(
+        self,
+        header: Header,
+        *,
+        gpus: list[str] | None,
+        may_fold: bool,
+        quick: bool = False,
+        relay: Relay | None = None,
+        on_node: OnNode | None = None,
+    ) -> None:
+        self._relay, self._on_node = relay, on_node
         self.recording = Recording(header)
+        self.recording.live = True
         self.recording.raw += as_line(as_record(header))
         self.path: Path = store.path_of(header.id)
         self.origin = time.perf_counter()
         self._gpus, self._may_fold, self._quick = gpus, may_fold, quick
+        self._waits_for_gpu = not quick and not on_node
         self._pid = os.getpid()
         self._client = client.shared()
         self._lock = threading.RLock()
@@ -57,7 +81,7 @@ class Recorder:
         self._opened = False
         self._marks = Marks()
         self._allocators = AllocatorSampler(self.recording)
-        self.observers: list[Observer] = [self._marks, self._allocators]
+        self.observers: list[Observer] = [] if on_node else [self._marks, self._allocators]
         self._stopping = threading.Event()
         self._pump = threading.Thread(target=self._keep_exchanging, name="nbgpu-recorder", daemon=True)
 
@@ -69,22 +93,24 @@ class Recorder:
             self.discard()
             raise
 
-    def stop(self, status: Status, error: str | None = None) -> None:
+    def stop(self, status: Status, error: str | None = None, ended: float | None = None) -> None:
         """An interrupt cuts the waits short and is raised again once the recording is whole."""
         if os.getpid() != self._pid or self._stopping.is_set():
             return
         try:
-            if status != "interrupted" and not self._quick:
+            if status != "interrupted" and self._waits_for_gpu:
                 self.add(*edges.settle("end"))
         except KeyboardInterrupt:
             status = "interrupted"
             self.add(edges.gave_up("end", "The wait was interrupted."))
             raise
         finally:
-            self._close(time.perf_counter(), status, error)
+            self._close(ended or time.perf_counter(), status, error)
 
     def discard(self) -> None:
         self._stop_pump()
+        if self._relay:
+            self._relay.stop(time.perf_counter(), wait=False)
         if self._opened:
             self._send("discard")
 
@@ -100,17 +126,21 @@ class Recorder:
             self._unsent += line
 
     def _start(self) -> None:
-        self.recording.live = True
-        if not self._quick:
+        if self._waits_for_gpu:
             self.add(*edges.settle("start"))
             self._allocators.read_edge(0.0)
+        if self._relay:
+            self._relay.prepare()
         self.origin = time.perf_counter()
         if not self._quick and not self._open().wait(_OPEN_DEADLINE_S):
             self._client.end("did not start in time")
             self.origin = time.perf_counter()
         if self._refusal:
             raise NbgpuError(self._refusal)
-        self._marks.listen(self.origin)
+        if self._relay:
+            self._relay.begin(self.origin, self.add_record)
+        if not self._on_node:
+            self._marks.listen(self.origin)
         self._pump.start()
 
     def _open(self) -> client.Request:
@@ -126,6 +156,12 @@ class Recorder:
             cuda_uuids=None if self._quick else _cuda_uuids(),
             origin=self.origin if self._quick else None,
         )
+        if self._relay:
+            order.with_gpus, order.gpus = False, None
+        if node := self._on_node:
+            order.path, order.other_pids, order.ticks_per_row = None, node.pids, node.ticks_per_row
+            if node.visible_devices is not None:
+                order.visible_devices, order.cuda_uuids = node.visible_devices, None
         return self._send("open", order=dataclasses.asdict(order))
 
     def _close(self, ended: float, status: Status, error: str | None) -> None:
@@ -133,11 +169,17 @@ class Recorder:
             self._stop_pump()
             if not self._opened:  # the cell held the GIL from its first moment
                 self._open().wait(_OPEN_DEADLINE_S)
-            self._allocators.read_edge(ended - self.origin)
+            if self._relay:
+                self._relay.stop(ended)
+            if not self._on_node:
+                self._allocators.read_edge(ended - self.origin)
             self._drain(final=True)
             self.add(_software())
             self._send("close", ended=ended, status=status, error=error).wait(_REPLY_DEADLINE_S)
         except KeyboardInterrupt:
+            self._stop_pump()
+            if self._relay:
+                self._relay.stop(ended, wait=False)
             self._send("close", ended=ended, status=status, error=error).wait(_REPLY_DEADLINE_S)
             raise
         finally:
@@ -150,13 +192,14 @@ class Recorder:
         self._client.end("stopped answering")
         with contextlib.suppress(OSError), self._lock:
             known = set(bytes(self.recording.raw).splitlines(keepends=True))
-            lines = self.path.read_bytes().splitlines(keepends=True)
+            lines = [] if self._on_node else self.path.read_bytes().splitlines(keepends=True)
             self._take(b"".join(line for line in lines if line not in known and line.endswith(b"\n")))
         if self.recording.end is None:
             message = f"Nothing was measured after {self.recording.latest_s:.1f} s: the sampler {self._client.failure}."
             self.add(Finding("sampler-lost", "warning", message, fix="The next profile starts a new one."), end)
         with contextlib.suppress(NbgpuError):
-            saving.write(self.path, bytes(self.recording.raw), private=True)
+            if not self._on_node:
+                saving.write(self.path, bytes(self.recording.raw), private=True)
 
     def _send(self, action: str, **fields: object) -> client.Request:
         with self._lock:

@@ -32,7 +32,7 @@ class Session:
         self._order, self._tree = order, tree
         self.path = Path(order.path) if order.path else None
         self.log = Log(self.path, order.header_line.encode())
-        self._clock = Clock(order.interval_s, order.may_fold)
+        self._clock = Clock(order.interval_s, order.may_fold, order.ticks_per_row)
         self._tracks: list[Track] = []
         self._ticker = Ticker([], self.log, self._clock)
         self._left_behind: list[Ticker] = []
@@ -43,6 +43,7 @@ class Session:
     def open(self) -> float:
         """Start sampling, and give the time that counts as 0. Raises NbgpuError for a GPU that is not there."""
         deadline = time.perf_counter() + _OPEN_DEADLINE_S
+        self._tree.adopt(self._order.other_pids)
         self._finder.start()
         cgroup = Cgroup()
         system = describe_system(cgroup)

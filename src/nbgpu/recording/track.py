@@ -26,6 +26,7 @@ class Clock:
 
     interval_s: float
     may_fold: bool
+    ticks_per_row: int
     origin: float = 0.0
     ended: float = float("inf")
     started: threading.Event = field(default_factory=threading.Event)
@@ -112,7 +113,13 @@ class Track(threading.Thread):
         if values or final:
             t = max(0.0, min(time.perf_counter(), clock.ended) - clock.origin)
             self._last_seen.update(dict.fromkeys(values, t))
-            if final or not clock.may_fold or len(self._ticks) >= ticks_per_row(t, clock.interval_s):
+            first = t < clock.interval_s / 2
+            if (
+                first
+                or final
+                or not clock.may_fold
+                or len(self._ticks) >= max(clock.ticks_per_row, ticks_per_row(t, clock.interval_s))
+            ):
                 if row := fold(self._ticks):
                     self._log.row(self._sensor.device, t, row, len(self._ticks))
                 self._ticks = []

@@ -74,8 +74,19 @@ def _row_remapping(handle: Handle) -> str:
     return "failed" if sane(failed, 0, 1) else "pending" if sane(pending, 0, 1) else "ok"
 
 
+class _FabricInfo(ctypes.Structure):
+    """As in nvml.h. The oldest supported binding gives the UUID 80 bytes, and so misplaces the state."""
+
+    _fields_ = (
+        ("uuid", ctypes.c_uint8 * 16),
+        ("status", ctypes.c_uint),
+        ("clique", ctypes.c_uint),
+        ("state", ctypes.c_uint8),
+    )
+
+
 def _fabric_state(handle: Handle) -> str:
-    info = nvml.guarded(lambda pynvml: pynvml.c_nvmlGpuFabricInfo_t())
+    info = _FabricInfo()
     call("DeviceGetGpuFabricInfo", handle, ctypes.byref(info))
     return _named(("no fabric", "not started", "in progress", "completed"), info.state)
 

@@ -37,6 +37,13 @@ class ProcessTree:
                 members.update({pid: new.pop(pid)[0] for pid in joined})
             self.members, self.strangers = members, (self.strangers & alive) | new.keys()
 
+    def adopt(self, pids: list[int]) -> None:
+        with self._lock:
+            for pid in set(pids) - self.members.keys():
+                with contextlib.suppress(psutil.Error):
+                    self.members = {**self.members, pid: psutil.Process(pid)}
+                    self.strangers = {os.getpid()}  # its children were among them
+
     def cpu_seconds(self) -> dict[int, tuple[float, float]]:
         """By PID: its own CPU time, and that of the children which it has reaped."""
         times = {}

@@ -32,7 +32,8 @@ class Statement:
 
     @classmethod
     def of(cls, finding: Finding, advice_label: str = "Fix") -> Statement:
-        return cls(finding.severity, finding.message, finding.evidence, finding.fix, advice_label)
+        tone: Tone = "ok" if finding.code == "gpu-bound" else finding.severity
+        return cls(tone, finding.message, finding.evidence, finding.fix, advice_label)
 
 
 @dataclass

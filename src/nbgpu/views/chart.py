@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from nbgpu.analysis import series as stats
 from nbgpu.analysis.summary import Summary
@@ -12,13 +13,16 @@ from nbgpu.model import metrics
 from nbgpu.model.devices import LOCAL, Gpu
 from nbgpu.model.recording import Recording, Series
 from nbgpu.model.units import GIB, shorten
+from nbgpu.views import heat
 from nbgpu.views.blocks import NEUTRAL, colour
+from nbgpu.views.heat import Heat
 
 POINT_BUDGET = 1700
 """For a whole chart. A saved notebook spends about 60 bytes on a point, and a cell may take 200 kB."""
 _ENERGY_POINTS = 40
 DASHED, DOTTED = "7px,3px", "2px,3px"
 DASHES = ("solid", DASHED, "9px,2px,2px,2px", "3px,2px")
+_MOST_LINES = 16
 _MOST_BANDS = 30
 _HOVER_STEPS = 90
 
@@ -59,6 +63,7 @@ class Chart:
     duration_s: float
     bands: list[Band] = field(default_factory=list)
     simulated: bool = False
+    heat: Heat | None = None
     running: list[tuple[float, str]] = field(default_factory=list)
     """The line that was running, at even steps, for the hover label."""
 
@@ -82,11 +87,34 @@ class Charter:
     def chart(self, summary: Summary | None = None) -> Chart:
         """With the summary of a finished run, the energy curve ends at its total and the bands are drawn."""
         gpus = self._recording.gpus
-        panels = [self._utilization(gpus), self._memory(gpus), self._power(gpus, summary), self._host()]
+        many = len(gpus) > _MOST_LINES
+        panels = (
+            [self._power(gpus, summary)]
+            if many
+            else [self._utilization(gpus), self._memory(gpus), self._power(gpus, summary)]
+        )
+        panels += [] if self._recording.nodes and gpus else [self._host()]
+        grid = self._heat(gpus) if gpus and (many or self._recording.nodes) else None
         bands = _throttling(self._recording) if summary else []
         drawn = [panel for panel in panels if panel.curves]
         bands = _phases(self._recording) + bands
-        return Chart(drawn, self._recording.duration_s, bands, self._recording.simulated, _running(self._recording))
+        return Chart(
+            drawn, self._recording.duration_s, bands, self._recording.simulated, grid, _running(self._recording)
+        )
+
+    def _area(self, series: Series) -> stats.Integral:
+        return self._integrals.setdefault(id(series), stats.Integral(series))
+
+    def _heat(self, gpus: list[Gpu]) -> Heat:
+        columns = heat.columns_for(len(gpus))
+        step = max(self._recording.duration_s, 0.1) / columns
+        series = (self._recording.of_gpu(gpu, "gpu_util") for gpu in gpus)
+        rows = [heat.row(each, self._area(each) if each else None, step, columns) for each in series]
+        firsts = {at: gpu.host for at, gpu in enumerate(gpus) if at == 0 or gpus[at - 1].host != gpu.host}
+        named = (
+            {at: gpu.label for at, gpu in enumerate(gpus)} if len(gpus) <= _MOST_LINES or len(firsts) == 1 else firsts
+        )
+        return Heat([gpu.label for gpu in gpus], rows, step, dict(list(named.items())[:: -(-len(named) // 18)]))
 
     def _curve(self, series: Series | None, name: str, unit: str, scale: float = 1.0) -> list[Curve]:
         if not series:
@@ -139,13 +167,20 @@ class Charter:
         return Panel(f"GPU memory (GiB{of})", curves)
 
     def _power(self, gpus: list[Gpu], summary: Summary | None) -> Panel:
-        panel = Panel("Power (W)", self._per_gpu(gpus, "gpu_power", "W"))
+        many = len(gpus) > _MOST_LINES
+        panel = Panel("Power, all GPUs (W)", []) if many else Panel("Power (W)", self._per_gpu(gpus, "gpu_power", "W"))
         powers = [series for gpu in gpus if (series := self._recording.of_gpu(gpu, "gpu_power"))]
         if powers:
-            areas = [self._integrals.setdefault(id(series), stats.Integral(series)) for series in powers]
+            areas = [(self._area(series), series.t[0] - 1, series.t[-1] + 1) for series in powers]
             end = min(self._recording.duration_s, max(series.t[-1] for series in powers))
             times = [end * step / _ENERGY_POINTS for step in range(_ENERGY_POINTS + 1)]
-            joules = [sum(area.until(t) for area in areas) for t in times]
+            joules = [sum(area.until(min(last, max(first, t))) for area, first, last in areas) for t in times]
+            joules = [each - joules[0] for each in joules]
+            if many and end:
+                watts = [round((later - earlier) * _ENERGY_POINTS / end) + 0.0 for earlier, later in pairwise(joules)]
+                panel.curves.append(
+                    Curve("power", [round(t, 2) for t in times], [watts[0], *watts], "W", colour(0), fill=True)
+                )
             final = (summary and summary.energy_j) or joules[-1]
             unit, scale = ("J", 1) if final < 3600 else ("Wh", 3600)
             values = [round(each * final / (joules[-1] or 1) / scale, 2) for each in joules]

@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from nbgpu.checks.rules.cluster import gpus_of, is_bystander
 from nbgpu.frameworks import title
 from nbgpu.model import units
 from nbgpu.model.devices import Gpu
 from nbgpu.model.facts import Facts, FrameworkFacts, Placement
 from nbgpu.model.findings import Finding
 from nbgpu.views import check_details, markdown
-from nbgpu.views.blocks import SIMULATED, Block, Cell, Fold, Statement, Table, Tone, Verbatim, colour
+from nbgpu.views.blocks import SIMULATED, SYMBOLS, Block, Cell, Fold, Statement, Table, Tone, Verbatim, colour
 
 
 def card(facts: Facts, findings: Sequence[Finding], *, everything: bool = False) -> list[Block]:
     statements = [Statement.of(finding) for finding in findings]
     if facts.verified and not any(finding.severity == "error" for finding in findings):
-        statements.insert(0, Statement("ok", success(facts)))
+        # In a cluster, the odd node out is the news.
+        statements.insert(len(statements) if facts.nodes else 0, Statement("ok", success(facts)))
     if statements:
         statements[0].lead = True
     shown = [*statements, *_overview(facts), *_bench(facts), *check_details.essentials(facts)]
@@ -30,6 +32,9 @@ def progress_card(facts: Facts, doing: str) -> list[Block]:
 
 
 def success(facts: Facts) -> str:
+    if facts.nodes:
+        verified = sum(node.facts.verified for node in facts.nodes if node.facts)
+        return f"Work on a GPU was verified on {verified} of {units.count(len(facts.nodes), 'node')}."
     working = [each for each in facts.frameworks if each.works]
     proofs = [place for each in working or facts.frameworks for place in each.placement if place.proves_gpu]
     indices = {place.gpu_index for place in proofs}
@@ -44,7 +49,28 @@ def success(facts: Facts) -> str:
     return f"{units.listing(title(each.name) for each in working)} compute{'s' * (len(working) == 1)} on {where}."
 
 
+def _nodes(facts: Facts) -> list[Block]:
+    """A row for each set of alike nodes, the smallest set first."""
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for node in facts.nodes:
+        found = node.facts
+        if found is None:
+            key = "", "", f"{SYMBOLS['error']} {node.error}" if node.error else SYMBOLS["busy"]
+        else:
+            results = (
+                f"{SYMBOLS['ok' if each.works else 'error' if each.broken else 'info']} {each.name} "
+                f"{each.version or ''}"
+                for each in found.frameworks
+            )
+            key = gpus_of(found), found.driver.version or "none", "" if is_bystander(node) else "   ".join(results)
+        groups.setdefault(key, []).append(node.name)
+    rows = [[units.listing(names, 4), *key] for key, names in sorted(groups.items(), key=lambda group: len(group[1]))]
+    return [Table(rows, ["Nodes", "GPUs", "Driver", "Frameworks"]), *([SIMULATED] if facts.driver.simulated else [])]
+
+
 def _overview(facts: Facts) -> list[Block]:
+    if facts.nodes:
+        return _nodes(facts)
     rows: list[list[str | Cell]] = [[Cell(gpu.label, swatch=colour(gpu.index)), _gpu_line(gpu)] for gpu in facts.gpus]
     driver = facts.driver
     if driver.error:
@@ -61,7 +87,7 @@ def _overview(facts: Facts) -> list[Block]:
 def _bench(facts: Facts) -> list[Block]:
     rows: list[list[str | Cell]] = []
     for each in facts.bench:
-        name = Cell(f"GPU {each.gpu_index}", swatch=colour(each.gpu_index))
+        name = Cell(Gpu(each.gpu_index, each.host).label, swatch=colour(each.gpu_index))
         if each.skipped:
             rows.append([name, each.test, "", "", "", f"skipped: {each.skipped}".replace("`", "")])
             continue

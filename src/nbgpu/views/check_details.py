@@ -71,6 +71,9 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 
 def folds(facts: Facts, everything: bool) -> list[Block]:
+    if facts.nodes:  # the detail of hundreds of GPUs is megabytes, so it has to be asked for
+        answered = [(node.name, node.facts) for node in facts.nodes if node.facts and everything]
+        return [Fold(name, folds(found, everything), open=True) for name, found in answered]
     sections: dict[str, list[Block]] = {
         "All sensors": [block for gpu in facts.gpus for block in _sensors(gpu)],
         "System": [Table(_system_rows(facts))],
@@ -82,6 +85,8 @@ def folds(facts: Facts, everything: bool) -> list[Block]:
 
 def essentials(facts: Facts) -> list[Block]:
     """What a maintainer asks for first."""
+    if facts.nodes:
+        return []
     logs = [Verbatim(each.complaints[-1500:]) for each in facts.frameworks if each.broken and each.complaints]
     return [Table(_system_rows(facts)), *_libraries(facts), *logs]
 

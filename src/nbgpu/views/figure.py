@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from typing import Any
 
+from nbgpu.views import heat
 from nbgpu.views.blocks import NEUTRAL
 from nbgpu.views.chart import Band, Chart, Curve
 from nbgpu.views.text import printable
@@ -27,7 +28,8 @@ def plain(text: str) -> str:
 
 def figure(chart: Chart) -> dict[str, Any]:
     rows = max(1, len(chart.panels))
-    inner = rows * (_PANEL_PX + _GAP_PX) - _GAP_PX
+    above = chart.heat.height_px + _GAP_PX if chart.heat else 0
+    inner = above + rows * (_PANEL_PX + _GAP_PX) - _GAP_PX
     several = sum(len(panel.curves) for panel in chart.panels) > 14
     layout: dict[str, Any] = {
         "template": {},
@@ -63,7 +65,7 @@ def figure(chart: Chart) -> dict[str, Any]:
     entries = [id(curve) for curve in chart.legend]
     data = []
     for row, panel in enumerate(chart.panels):
-        top = 1 - row * (_PANEL_PX + _GAP_PX) / inner
+        top = 1 - (above + row * (_PANEL_PX + _GAP_PX)) / inner
         left, right = (str(number) if number > 1 else "" for number in (2 * row + 1, 2 * row + 2))
         axis = {
             "anchor": "x",
@@ -84,7 +86,21 @@ def figure(chart: Chart) -> dict[str, Any]:
             layout[f"yaxis{right}"]["tickmode"] = "auto"
             layout["annotations"].append(_title(panel.right_title, "right", top))
         data += [_trace(curve, f"y{right if curve.right else left}", id(curve) in entries) for curve in panel.curves]
-    if chart.running:
+    if chart.heat:
+        number = 2 * rows + 1
+        data.append(_heat_map(chart.heat, f"y{number}"))
+        layout[f"yaxis{number}"] = {
+            "domain": [1 - chart.heat.height_px / inner, 1],
+            "type": "category",
+            "autorange": "reversed",
+            "automargin": True,
+            "showgrid": False,
+            "tickvals": list(chart.heat.groups),
+            "ticktext": [plain(name) for name in chart.heat.groups.values()],
+        }
+        layout["annotations"].append(_title(heat.TITLE, "left", 1))
+        layout["hovermode"] = "closest"
+    if chart.running and not chart.heat:
         x, text = [t for t, _ in chart.running], [plain(label) for _, label in chart.running]
         unseen = {"mode": "lines", "line": {"width": 0}, "showlegend": False, "hovertemplate": "%{text}<extra></extra>"}
         data.append({"type": "scatter", "name": "line", "x": x, "y": [0] * len(x), "text": text, **unseen})
@@ -110,6 +126,23 @@ def _trace(curve: Curve, axis: str, in_legend: bool) -> dict[str, Any]:
         red, green, blue = bytes.fromhex(curve.colour[1:])
         trace.update(fill="tozeroy", fillcolor=f"rgba({red},{green},{blue},0.13)")
     return trace
+
+
+def _heat_map(grid: heat.Heat, axis: str) -> dict[str, Any]:
+    return {
+        "type": "heatmap",
+        "z": grid.rows,
+        "y": [plain(label) for label in grid.labels],
+        "x0": grid.step_s / 2,
+        "dx": grid.step_s,
+        "yaxis": axis,
+        "zmin": 0,
+        "zmax": 100,
+        "colorscale": [[0, f"rgb{heat.IDLE}"], [1, f"rgb{heat.BUSY}"]],
+        "showscale": False,
+        "hoverongaps": False,
+        "hovertemplate": "%{y}  %{z}%<extra></extra>",
+    }
 
 
 def _title(text: str, side: str, top: float) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
 
-from nbgpu.analysis.summary import GpuSummary, Summary
+from nbgpu.analysis.summary import GpuSummary, Summary, total
 from nbgpu.model import units
 from nbgpu.model.devices import LOCAL, Gpu
 from nbgpu.model.findings import Finding
@@ -12,6 +13,8 @@ from nbgpu.model.records import Header, Status
 from nbgpu.views import profile_details
 from nbgpu.views.blocks import SIMULATED, Block, Cell, Figures, Fold, Note, Statement, Table, colour, not_measured
 
+_MOST_NODES = 8
+_MOST_STATEMENTS = 8
 _ENDINGS = {
     "error": "ended with an error",
     "interrupted": "was interrupted",
@@ -20,10 +23,14 @@ _ENDINGS = {
 
 
 def top(summary: Summary, findings: Sequence[Finding]) -> list[Block]:
-    statements = [Statement.of(finding, "Try") for finding in findings] or [Statement("info", _headline(summary))]
+    statements = [Statement.of(finding, "Try") for finding in findings[:_MOST_STATEMENTS]] or [
+        Statement("info", _headline(summary))
+    ]
     statements[0].lead = True
     blocks: list[Block] = [*statements, Figures(figures(summary))]
-    if len(summary.gpus) > 1:
+    if summary.recording.nodes:
+        blocks += _node_table(summary)
+    elif len(summary.gpus) > 1:
         blocks.append(_gpu_table(summary))
     return blocks + [Note(text) for text in _notes(summary)] + ([SIMULATED] if summary.recording.simulated else [])
 
@@ -45,7 +52,7 @@ def figures(summary: Summary) -> list[tuple[str, str]]:
             ("Peak memory, fullest GPU" if several else "Peak memory", memory),
             (label + estimated, units.energy(summary.energy_j, summary.energy_error_j)),
         ]
-    for host in (host for host in summary.hosts if host.name == LOCAL):
+    for host in (host for host in summary.hosts if host.name == LOCAL and not summary.recording.nodes):
         if host.cpu_mean_cores is not None and host.cpu_limit_cores:
             items.append(("CPU", f"{host.cpu_mean_cores:.1f} of {units.count(host.cpu_limit_cores, 'core')}"))
         items.append(("Peak RAM", units.size_of(host.memory_peak_bytes, host.memory_limit_bytes)))
@@ -102,6 +109,38 @@ def _notes(summary: Summary) -> list[str]:
     if shared := [gpu.label for gpu, each in summary.pairs if each.other_processes]:
         notes.append(f"Other processes were on {units.listing(shared)}: the figures are for the whole device.")
     return notes
+
+
+def _node_table(summary: Summary) -> list[Block]:
+    """Of many nodes, the least and the most busy."""
+    rows: list[tuple[float, list[str | Cell]]] = []
+    for host in sorted((host for host in summary.hosts if host.name != LOCAL), key=lambda host: host.name):
+        gpus = [gpu for gpu in summary.gpus if gpu.host == host.name]
+        known = [gpu.util_mean_pct for gpu in gpus if gpu.util_mean_pct is not None]
+        busy = statistics.fmean(known) if known else None
+        whole = all(gpu.energy_j is not None for gpu in gpus)
+        cells: list[str | Cell] = [
+            host.name,
+            str(len(gpus)),
+            Cell(units.percent(busy) if gpus else "", bar=None if busy is None else busy / 100),
+            units.size(max((gpu.memory_peak_bytes for gpu in gpus if gpu.memory_peak_bytes is not None), default=None))
+            if gpus
+            else "",
+            units.energy(total([gpu.energy_j for gpu in gpus]) if whole else None) if gpus else "",
+            units.UNKNOWN if host.cpu_mean_cores is None else f"{host.cpu_mean_cores:.1f} cores",
+        ]
+        rows.append((busy or 0, cells))
+    hidden = len(rows) - _MOST_NODES
+    if hidden > 0:
+        rows.sort(key=lambda row: row[0])
+        del rows[_MOST_NODES // 2 : -_MOST_NODES // 2]
+    table = Table(
+        [cells for _, cells in rows], ["Node", "GPUs", "Busy", "Peak memory", "GPU energy", "CPU"], range(1, 6)
+    )
+    return [
+        table,
+        *([Note(f"The least and the most busy nodes. {hidden} more lie between them.")] if hidden > 0 else []),
+    ]
 
 
 def _gpu_table(summary: Summary) -> Table:

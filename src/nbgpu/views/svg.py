@@ -6,6 +6,7 @@ import base64
 import math
 from collections.abc import Iterator
 
+from nbgpu.views import heat
 from nbgpu.views.blocks import NEUTRAL
 from nbgpu.views.chart import Chart, Curve, Panel
 from nbgpu.views.figure import ALARM, GRID, band_opacity
@@ -23,7 +24,8 @@ def image(chart: Chart) -> str:
 
 
 def svg(chart: Chart) -> str:
-    bottom = _TOP + max(1, len(chart.panels)) * (_PANEL + _GAP) - _GAP
+    above = chart.heat.height_px + _GAP if chart.heat else 0
+    bottom = _TOP + above + max(1, len(chart.panels)) * (_PANEL + _GAP) - _GAP
     span = max(chart.duration_s, 0.01)
     parts = list(_legend(chart))
     for at, band in enumerate(chart.bands):
@@ -36,7 +38,14 @@ def svg(chart: Chart) -> str:
     for tick in range(int(span / step) + 1):
         parts.append(_text(_x(tick * step, span), bottom + 16, f"{tick * step:g} s", 'text-anchor="middle"'))
     for row, panel in enumerate(chart.panels):
-        parts += _panel(panel, _TOP + row * (_PANEL + _GAP), span)
+        parts += _panel(panel, _TOP + above + row * (_PANEL + _GAP), span)
+    if grid := chart.heat:
+        box = f'x="{_LEFT}" y="{_TOP}" width="{_RIGHT - _LEFT}" height="{grid.height_px}" preserveAspectRatio="none"'
+        parts.append(f'<image {box} style="image-rendering:pixelated" href="{heat.png_url(grid)}"/>')
+        parts.append(_text(_LEFT, _TOP - 6, heat.TITLE, 'font-weight="600"'))
+        halo = 'fill="#fff" stroke="#222" stroke-width="2" paint-order="stroke"'  # the margin is too narrow for names
+        for at, name in grid.groups.items():
+            parts.append(_text(_LEFT + 3, _TOP + 10 + grid.height_px * at / len(grid.rows), name, halo))
     if chart.simulated:
         parts.append(_text(_RIGHT, _TOP - 6, "simulated data", 'text-anchor="end"'))
     frame = f'viewBox="0 0 {_WIDTH} {bottom + _BOTTOM}" font-family="system-ui, sans-serif" font-size="11"'

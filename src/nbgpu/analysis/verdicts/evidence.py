@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nbgpu.analysis import lines
+from nbgpu.analysis import series as stats
 from nbgpu.analysis.summary import GpuSummary, Summary
 from nbgpu.model.devices import LOCAL, Gpu
 from nbgpu.model.records import Line, Stack
@@ -42,8 +43,10 @@ class Evidence:
         own = figures.own_memory_peak_bytes or figures.allocator_peak_bytes or 0
         found_elsewhere = any(each.own_memory_peak_bytes and each.host == gpu.host for each in self.summary.gpus)
         if not own and (figures.other_processes or (found_elsewhere and figures.other_processes is None)):
-            return False
-        return (figures.util_mean_pct or 0) >= _IN_USE_PCT or own >= GIB
+            theirs = stats.mean(self.recording.of_gpu(gpu, "gpu_other_util"))
+            return theirs is not None and (figures.util_mean_pct or 0) - theirs >= 10  # work that is not theirs
+        # A cluster's GPUs are all there for the job, so an idle one counts.
+        return gpu.host != LOCAL or (figures.util_mean_pct or 0) >= _IN_USE_PCT or own >= GIB
 
     def spent(self, blame: Callable[[Stack], Line | None]) -> Spent:
         by_line: dict[Line, float] = defaultdict(float)

@@ -111,6 +111,8 @@ def _imbalance(e: Evidence) -> Finding | None:
     low, high = (ranked[at][1].util_mean_pct or 0 for at in (0, -1))
     if high < 60 or high - low < 35:
         return None
+    if across := _uneven_nodes(e):
+        return across
     idle = [gpu.label for gpu, each in ranked if high - (each.util_mean_pct or 0) >= 35]
     message = (
         f"The work was spread unevenly: {ranked[0][0].label} was {percent(low)} busy, and "
@@ -119,6 +121,29 @@ def _imbalance(e: Evidence) -> Finding | None:
     evidence = [f"Well below the busiest: {listing(idle)}."] if len(idle) > 1 else []
     fix = "Give each GPU an equal share, with DistributedDataParallel or an even split of the layers."
     return Finding("gpu-imbalance", "warning", message, evidence, fix)
+
+
+def _uneven_nodes(e: Evidence) -> Finding | None:
+    """A few idle nodes among busy ones lack work. A few busy ones among idle ones keep the rest waiting."""
+    by_node: dict[str, list[float]] = {}
+    for gpu, figures in e.used:
+        by_node.setdefault(gpu.host, []).append(figures.util_mean_pct or 0)
+    means = dict(sorted(((name, statistics.fmean(each)) for name, each in by_node.items()), key=lambda pair: pair[1]))
+    low, high = min(means.values()), max(means.values())
+    if high - low < 35:
+        return None
+    idle, busy = ([name for name, mean in means.items() if (mean < (low + high) / 2) is side] for side in (True, False))
+    idle_pct, busy_pct = (percent(statistics.fmean(means[name] for name in names)) for names in (idle, busy))
+    if len(busy) < len(idle):
+        message = (
+            f"The cluster waited for {listing(busy, 4)}: {busy_pct} busy, against {idle_pct} on "
+            f"{count(len(idle), 'other node')}."
+        )
+        fix = "Split that node's share of the work, and check it for throttling with `%gpucheck --cluster`."
+    else:
+        message = f"{listing(idle, 4)} sat mostly idle: {idle_pct} busy, against {busy_pct} on {listing(busy, 3)}."
+        fix = "Make more and smaller tasks, and check that the idle node's workers can take them."
+    return Finding("gpu-imbalance", "warning", message, [], fix)
 
 
 def _unmeasured(e: Evidence) -> Finding | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbgpu.checks.rules import devices, driver, libraries, live, outcome, wheels
+from nbgpu.checks.rules import cluster, devices, driver, libraries, live, outcome, wheels
 from nbgpu.model.facts import Facts, FrameworkFacts
 from nbgpu.model.findings import Finding, by_importance
 
@@ -10,6 +10,8 @@ _NO_DEVICE_TO_RUN_ON = {"visible-devices-empty", "visible-devices-invalid", "mig
 
 
 def judge(facts: Facts) -> list[Finding]:
+    if facts.nodes:
+        return by_importance(cluster.findings(facts, judge))
     cause = driver.root_cause(facts)
     # Advice about GPU builds is noise where there is no GPU, and a hosted GPU runtime comes with its own packages.
     if cause and (cause.code == "no-gpu" or (cause.code == "no-accelerator-attached" and facts.place.hosted)):

@@ -11,6 +11,7 @@ from nbgpu.model.facts import Facts
 from nbgpu.model.findings import Finding
 
 _NO_LIBRARY, _NOT_LOADED, _MISMATCH, _UNKNOWN = 12, 9, 18, 999
+_NO_PERMISSION = 4
 _STUB, _NOT_READY, _CUDA_MISMATCH, _FORWARD = 34, 802, 803, 804
 _REQUEST_A_GPU = {
     "Colab": "Choose Runtime ▸ Change runtime type, and pick a GPU.",
@@ -40,6 +41,10 @@ def _absent(facts: Facts) -> bool:
     """No GPU and no sign of a driver that is merely broken."""
     quiet = facts.driver.error_code in (_NO_LIBRARY, _NOT_LOADED) or not facts.driver.error
     return quiet and not facts.gpus and not _cuda(facts).uuids
+
+
+def _all_denied(facts: Facts) -> bool:
+    return bool(facts.gpus) and all(gpu.error_code == _NO_PERMISSION for gpu in facts.gpus)
 
 
 def _fault(code: str, message: str, facts: Facts, fix: str | None, *evidence: str) -> Finding:
@@ -121,6 +126,7 @@ def _container_lost(facts: Facts) -> Finding | None:
 def _not_attached(facts: Facts) -> Finding | None:
     place = facts.place
     withheld = place.slurm_job and facts.variables.get("CUDA_VISIBLE_DEVICES") == "NoDevFiles"
+    withheld = withheld or (place.slurm_job and _all_denied(facts))
     broken_node = place.nvidia_hardware and facts.driver.error and not place.hosted
     if withheld or ((place.hosted or place.slurm) and _absent(facts) and not broken_node):
         what = f"{place.hosted} runtime" if place.hosted else "Slurm job" if place.slurm_job else "node of the cluster"
@@ -131,8 +137,9 @@ def _not_attached(facts: Facts) -> Finding | None:
 
 def _container_no_gpu(facts: Facts) -> Finding | None:
     place = facts.place
-    # The host's kernel module shows through. Without it, the fault is the host's and no flag would help.
-    host_is_ready = place.wsl or place.module_version or place.nvidia_hardware is None
+    # With the library present and no kernel module, the fault is the host's and no flag would help.
+    host_lacks_driver = facts.driver.error_code == _NOT_LOADED and not place.module_version
+    host_is_ready = place.wsl or (place.nvidia_hardware is not False and not host_lacks_driver)
     if place.container and _absent(facts) and host_is_ready:
         fix = (
             "Recreate it with `docker run --gpus all`, `apptainer run --nv` or a `nvidia.com/gpu` limit. "
@@ -224,6 +231,8 @@ def _unexplained(facts: Facts) -> Finding | None:
     cuda = _cuda(facts)
     if facts.driver.error and facts.driver.error_code is not None:
         return _fault("cuda-driver-failed", f"The GPU is out of reach: {facts.driver.error}.", facts, None)
+    if _all_denied(facts):
+        return _fault("cuda-driver-failed", "The driver denies this account access to every GPU.", facts, None)
     # The GPUs' own state explains these, and other rules name it.
     explained = not facts.candidates or any(
         gpu.fault or (gpu.mig_enabled and not gpu.mig_instances) for gpu in facts.gpus

@@ -1,0 +1,53 @@
+"""Checks every node at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from nbgpu import frameworks
+from nbgpu.checks import collect, placement
+from nbgpu.cluster.engine import Engine, NodeError
+from nbgpu.deadline import gather
+from nbgpu.model.decode import decode
+from nbgpu.model.devices import Driver, Gpu
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.facts import Bench, Facts, FrameworkFacts, NodeFacts, Place
+from nbgpu.model.units import count
+
+_PROBES_ALLOWED_FOR = 10
+"""A node's check may take as long as this many probes that run to their deadline."""
+
+
+def collect_all(
+    engine: Engine, names: Sequence[str], gpus: list[str] | None, bench: bool, progress: collect.Progress
+) -> Facts:
+    """The notebook's own machine is left out, unless it is also a node."""
+    wanted = [each.name for each in frameworks.named(names) or frameworks.imported()]
+    facts = replace(collect.survey(), driver=Driver(), gpus=[], place=Place())
+    nodes, limit_s = engine.first_nodes(), _PROBES_ALLOWED_FOR * placement.deadline_s()
+    facts.nodes = [NodeFacts(node.name, node.expects_gpu) for node in nodes]
+    progress(facts, f"Checking {count(len(nodes), 'node')}")
+    question = {"frameworks": wanted, "gpus": gpus, "bench": bench, "limit_s": limit_s}
+    calls = {node.name: partial(engine.call, node, "check", limit_s + 10, **question) for node in nodes}
+    answers = gather(calls, limit_s + 20)
+    for node in facts.nodes:
+        answer = answers.get(node.name, NodeError("it gave no answer in time"))
+        if isinstance(answer, Exception):
+            node.error, node.lacks_nbgpu = str(answer), getattr(answer, "lacks_nbgpu", False)
+            continue
+        try:
+            node.facts = decode(Facts, answer.get("facts"))
+        except NbgpuError as error:
+            node.error = f"its answer cannot be read ({error})"
+            continue
+        parts: list[Gpu | FrameworkFacts | Bench] = [*node.facts.gpus, *node.facts.frameworks, *node.facts.bench]
+        for each in parts:
+            each.host = node.name
+        facts.gpus += node.facts.gpus
+        facts.frameworks += node.facts.frameworks
+        facts.bench += node.facts.bench
+        facts.driver.simulated |= node.facts.driver.simulated
+    facts.nodes += [NodeFacts(address, error="it is too busy to answer") for address in engine.silent]
+    return facts

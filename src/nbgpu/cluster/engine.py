@@ -1,0 +1,90 @@
+"""What nbgpu needs of a cluster engine: a list of nodes, and a way to call one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nbgpu.model.devices import LOCAL
+from nbgpu.model.errors import NbgpuError, first_line
+
+Message = dict[str, Any]
+
+
+@dataclass
+class Node:
+    name: str
+    address: str
+    """Whom the engine calls: one Dask worker of the node, or Ray's id for it."""
+    pids: list[int] | None = None
+    """The node's workers. `None` stands for the called process's parent and all its children."""
+    visible_devices: str | None = None
+    """What the workers see together, where that is not what the called process sees."""
+    expects_gpu: bool = True
+
+
+class NodeError(Exception):
+    def __init__(self, reason: str, lacks_nbgpu: bool = False, late: bool = False) -> None:
+        super().__init__(reason)
+        self.lacks_nbgpu, self.late = lacks_nbgpu, late
+
+
+class Engine(ABC):
+    def __init__(self) -> None:
+        self._names: dict[object, str] = {}
+        self.silent: list[str] = []
+        """Workers that the last `nodes()` could not place on a node, because they did not answer."""
+
+    @abstractmethod
+    def nodes(self) -> list[Node]:
+        """Those that are there now. A node keeps its name from call to call."""
+
+    @abstractmethod
+    def send(self, node: Node, message: Message, deadline_s: float) -> Message:
+        """Run `entry_point()(message)` there, without taking a task slot or a GPU."""
+
+    def first_nodes(self) -> list[Node]:
+        try:
+            nodes = self.nodes()
+        except Exception as error:
+            raise NbgpuError(f"The cluster does not answer: {first_line(error)}") from None
+        if not nodes and not self.silent:
+            raise NbgpuError("The cluster has no workers yet.")
+        return nodes
+
+    def call(self, node: Node, action: str, deadline_s: float, **fields: object) -> Message:
+        """Raises NodeError, and nothing else."""
+        message = {"do": action, "pids": node.pids, "visible_devices": node.visible_devices, **fields}
+        try:
+            answer = self.send(node, message, deadline_s)
+        except Exception as error:
+            late = "Timeout" in type(error).__name__
+            raise NodeError(
+                f"it gave no answer in {deadline_s:g} s" if late else first_line(error), late=late
+            ) from None
+        if "error" in answer:
+            raise NodeError(answer["error"], answer.get("lacks_nbgpu", False))
+        return answer
+
+    def name_for(self, key: object, hostname: str) -> str:
+        """The host's name, with a number where several nodes share it."""
+        if key not in self._names:
+            taken = {LOCAL, *self._names.values()}
+            choices = (hostname if number == 1 else f"{hostname}#{number}" for number in range(1, len(taken) + 2))
+            self._names[key] = next(name for name in choices if name not in taken)
+        return self._names[key]
+
+
+def entry_point() -> Callable[[Message], Message]:
+    """A nested function, which is pickled by value and so can tell of a node that lacks nbgpu."""
+
+    def handle(message: Message) -> Message:
+        try:
+            from nbgpu.cluster import node
+        except ImportError as error:
+            return {"error": f"it cannot import nbgpu ({error})", "lacks_nbgpu": True}
+        return node.handle(message)
+
+    return handle

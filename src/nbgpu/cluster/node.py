@@ -1,0 +1,102 @@
+"""What runs on a node, whichever the engine: the same check and the same sampler as in a notebook."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+
+from nbgpu import children
+from nbgpu.checks import collect
+from nbgpu.cluster.engine import Message
+from nbgpu.model.decode import decode
+from nbgpu.model.errors import NbgpuError, first_line
+from nbgpu.model.records import Header
+from nbgpu.recording import client
+from nbgpu.recording.recorder import OnNode, Recorder
+
+
+class _Lease:
+    """A recording that ends by itself once the notebook stops asking for it."""
+
+    def __init__(self, recorder: Recorder, lease_s: float) -> None:
+        self.recorder, self.renewed, self.released = recorder, True, threading.Event()
+        threading.Thread(target=self._watch, args=(lease_s,), name="nbgpu-lease", daemon=True).start()
+
+    def _watch(self, lease_s: float) -> None:
+        while self.renewed and not self.released.is_set():
+            self.renewed = False
+            self.released.wait(lease_s)
+        _leases.pop(self.recorder.recording.header.id, None)
+        if not self.released.is_set():
+            self.recorder.stop("died")
+            client.shut_down(only_if_idle=True)
+
+
+_leases: dict[str, _Lease] = {}
+
+
+def handle(message: Message) -> Message:
+    try:
+        return _ACTIONS[message["do"]](message)
+    except NbgpuError as error:
+        return {"error": str(error).rstrip(".")}
+    except Exception as error:
+        return {"error": f"nbgpu failed there ({first_line(error)}); install the notebook's version on every node"}
+
+
+def _pids(message: Message) -> list[int]:
+    return list(message["pids"] or [os.getppid()])
+
+
+def _check(message: Message) -> Message:
+    """In a helper, since the workers' view of the GPUs is set by an environment that is not ours to edit."""
+    env = dict(os.environ)
+    if message["visible_devices"] is not None:
+        env["CUDA_VISIBLE_DEVICES"] = message["visible_devices"]
+    outcome = children.ask(__name__, {**message, "pids": _pids(message)}, message["limit_s"], env=env)
+    answer: Message = outcome.answers[-1] if outcome.answers else {"error": f"its check {outcome.ending}"}
+    return answer
+
+
+def main() -> None:
+    answers, asked = children.Answers(), json.load(sys.stdin)
+    try:
+        facts = collect.collect(asked["frameworks"], asked["gpus"], asked["bench"], lambda *_: None, asked["pids"])
+        answers.send({"facts": asdict(facts)})
+    except NbgpuError as error:
+        answers.send({"error": str(error).rstrip(".")})
+
+
+def _clock(message: Message) -> Message:
+    client.shared()  # so that the sampler is up by the time that the profile starts
+    return {"now": time.perf_counter()}
+
+
+def _start(message: Message) -> Message:
+    header = decode(Header, message["header"])
+    if header.id not in _leases:
+        on_node = OnNode(_pids(message), message["visible_devices"], message["ticks_per_row"])
+        recorder = Recorder(header, gpus=message["gpus"], may_fold=message["may_fold"], on_node=on_node)
+        recorder.start()
+        _leases[header.id] = _Lease(recorder, message["lease_s"])
+    return {"origin": _leases[header.id].recorder.origin}
+
+
+def _poll(message: Message) -> Message:
+    """The lines from `offset` on, so that an answer that got lost costs nothing. `ended` closes the recording."""
+    lease = _leases.get(message["id"])
+    if lease is None:
+        raise NbgpuError("its sampler had stopped, after hearing nothing from the notebook for too long")
+    lease.renewed = True
+    if message["ended"] is not None:
+        lease.recorder.stop("ok", ended=message["ended"])
+        lease.released.set()
+    return {"lines": lease.recorder.recording.raw[message["offset"] :].decode(), "now": time.perf_counter()}
+
+
+_ACTIONS: dict[str, Callable[[Message], Message]] = {"check": _check, "clock": _clock, "start": _start, "poll": _poll}

@@ -1,0 +1,178 @@
+"""Brings each node's samples into the notebook's recording, on the notebook's clock. A thread follows each node."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+
+from nbgpu.checks.rules.cluster import node_trouble
+from nbgpu.cluster.engine import Engine, Message, Node, NodeError
+from nbgpu.model.errors import NbgpuError
+from nbgpu.model.findings import Finding
+from nbgpu.model.records import Header, Record, as_record
+from nbgpu.model.units import seconds
+
+LEASE_S = 60.0
+"""A node stops sampling after hearing nothing for once or twice this long. A cell may hold the GIL for less."""
+_PREPARE_S, _START_S, _POLL_S, _STOP_S = 20.0, 5.0, 10.0, 8.0
+_LOOK_FOR_NODES_S = 3.0
+
+
+def shifted(record: Record, host: str, shift: float) -> Record | None:
+    """A node's record as the notebook keeps it, or `None` for one that is about the node's own recording."""
+    match record.get("type"):
+        case "row" | "counter":
+            record["t"], record["host"] = round(record["t"] + shift, 4), host
+        case "host" | "devices" | "series":
+            record["host"] = host
+        case "unavailable":
+            record["scope"] = host if record["scope"] == "host" else f"{host} {record['scope']}"
+        case "finding":
+            record["message"] = f"On {host}: {record['message']}"
+        case _:
+            return None
+    return record
+
+
+class Relay:
+    def __init__(self, engine: Engine, header: Header, gpus: list[str] | None, may_fold: bool) -> None:
+        self.engine, self.run_id = engine, header.id
+        self._nodes = engine.first_nodes()
+        # The notebook's work grows with the rows that it gets, so a large cluster sends fewer.
+        ticks = min(10, math.ceil(len(self._nodes) / 4)) if may_fold else 1
+        self.order = {
+            "header": asdict(header),
+            "gpus": gpus,
+            "may_fold": may_fold,
+            "ticks_per_row": ticks,
+            "lease_s": LEASE_S,
+        }
+        self.poll_every_s = min(LEASE_S / 4, max(0.5, len(self._nodes) / 20))
+        self.origin, self.ended = 0.0, 0.0
+        self.starting, self.running, self.stopping = threading.Event(), threading.Event(), threading.Event()
+        self._add: Callable[[Record], None] = lambda record: None
+        self._lock = threading.Lock()
+        self._followers: dict[str, _Follower] = {}
+
+    def prepare(self) -> None:
+        """Reach every node and start its sampler. One that is slow joins late."""
+        for node in self._nodes:
+            self._follow(node)
+        self._wait(lambda each: each.reached, _PREPARE_S)
+        self.starting.set()
+        self._wait(lambda each: each.started if each.reached.is_set() else self.starting, _START_S)
+
+    def begin(self, origin: float, add: Callable[[Record], None]) -> None:
+        self.origin, self._add = origin, add
+        self.running.set()
+        threading.Thread(target=self._look_for_nodes, name="nbgpu-cluster", daemon=True).start()
+
+    def stop(self, ended: float, wait: bool = True) -> None:
+        self.ended = self.ended or ended
+        for event in (self.stopping, self.starting, self.running):
+            event.set()
+        try:
+            if wait:
+                self._wait(lambda each: each.finished, _STOP_S + 1)
+                late = [name for name, each in list(self._followers.items()) if not each.finished.is_set()]
+                for name in late + self.engine.silent:
+                    self.report(node_trouble([name], "it is too slow to answer", False, "warning"))
+        finally:
+            with self._lock:
+                self._add = lambda record: None
+
+    def add(self, records: list[Record]) -> None:
+        with self._lock:
+            for record in records:
+                with contextlib.suppress(NbgpuError):  # from another version of nbgpu
+                    self._add(record)
+
+    def report(self, finding: Finding) -> None:
+        self.add([as_record(finding)])
+
+    def _follow(self, node: Node) -> None:
+        self._followers[node.name] = follower = _Follower(self, node)
+        follower.start()
+
+    def _wait(self, event: Callable[[_Follower], threading.Event], deadline_s: float) -> None:
+        end = time.perf_counter() + deadline_s
+        for follower in list(self._followers.values()):
+            while not event(follower).wait(0.05) and time.perf_counter() < end:
+                pass
+
+    def _look_for_nodes(self) -> None:
+        while not self.stopping.wait(_LOOK_FOR_NODES_S):
+            with contextlib.suppress(Exception):  # a scheduler that is gone shows in every node's own calls
+                for node in self.engine.nodes():
+                    if node.name not in self._followers and not self.stopping.is_set():
+                        self._follow(node)
+
+
+class _Follower(threading.Thread):
+    def __init__(self, relay: Relay, node: Node) -> None:
+        super().__init__(name="nbgpu-node", daemon=True)
+        self.reached, self.started, self.finished = threading.Event(), threading.Event(), threading.Event()
+        self._relay, self._node = relay, node
+        self._ahead_s, self._round_trip_s = 0.0, math.inf
+        """How far the node's clock is ahead of ours, from the quickest exchange so far."""
+        self._origin, self._offset, self._heard_s = 0.0, 0, 0.0
+
+    def run(self) -> None:
+        relay, name = self._relay, self._node.name
+        try:
+            self._follow()
+        except NodeError as error:
+            self.reached.set()
+            self.started.set()
+            relay.running.wait()
+            when = f"after {seconds(self._heard_s)}, " if self._offset else ""
+            relay.report(node_trouble([name], when + str(error), error.lacks_nbgpu, "warning"))
+        finally:
+            for event in (self.reached, self.started, self.finished):
+                event.set()
+
+    def _follow(self) -> None:
+        relay = self._relay
+        for _ in range(3):
+            self._call("clock", 3 * _PREPARE_S)
+        self.reached.set()
+        relay.starting.wait()
+        if relay.stopping.is_set():
+            return
+        self._origin = self._call("start", 3 * _PREPARE_S, **relay.order)["origin"]
+        self.started.set()
+        relay.running.wait()
+        if (late_s := self._origin - self._ahead_s - relay.origin) > 1 and not relay.stopping.is_set():
+            message = (
+                f"Node {self._node.name} joined after {seconds(late_s)}, so its energy for the whole run is unknown."
+            )
+            relay.report(Finding("node-joined-late", "info", message, fix="Wait for all workers before the cell."))
+        while not relay.stopping.wait(relay.poll_every_s):
+            try:
+                self._poll(None, _POLL_S)
+            except NodeError as error:
+                if not error.late:  # a worker whose task holds the GIL answers later, and its samples keep
+                    raise
+        self._poll(relay.ended + self._ahead_s, _STOP_S)
+
+    def _call(self, action: str, deadline_s: float, **fields: object) -> Message:
+        sent = time.perf_counter()
+        answer = self._relay.engine.call(self._node, action, deadline_s, **fields)
+        round_trip = time.perf_counter() - sent
+        self._round_trip_s *= 1.001  # clocks drift, so an old measurement slowly loses its lead
+        if "now" in answer and round_trip < self._round_trip_s:
+            self._ahead_s, self._round_trip_s = answer["now"] - (sent + round_trip / 2), round_trip
+        return answer
+
+    def _poll(self, ended: float | None, deadline_s: float) -> None:
+        relay = self._relay
+        lines = self._call("poll", deadline_s, id=relay.run_id, offset=self._offset, ended=ended)["lines"]
+        self._offset, self._heard_s = self._offset + len(lines), time.perf_counter() - relay.origin
+        shift = self._origin - self._ahead_s - relay.origin
+        records = (shifted(each, self._node.name, shift) for each in json.loads(f"[{','.join(lines.splitlines())}]"))
+        relay.add([record for record in records if record])

@@ -1,0 +1,221 @@
+"""A real Dask scheduler with worker processes, and a real two-node Ray cluster. Each node has simulated GPUs."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+import simgpu
+from support import TESTS, codes, gone, need_modules, samplers, wait_until
+
+pytestmark = pytest.mark.cluster
+WORK = """
+    def work(seconds, util=100):
+        import simgpu
+        gpu = simgpu.attach().gpus[0]
+        gpu.hold(2**31)
+        gpu.run(seconds, util=util)
+    """
+TRUTH = """
+    import simgpu
+    machines = [simgpu.attach(path) for path in {paths!r}]
+    def truth(p, began):
+        ended = began + p.to_dict()["duration_s"]
+        return sum(gpu.joules(ended) - gpu.joules(began) for each in machines for gpu in each.gpus[: each.count])
+    """
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def site(sim, tmp_path):
+    """Makes nodes, starts processes, and ends those and their children afterwards."""
+    started, paths = [], []
+
+    def node(name, *models, **options):
+        (tmp_path / name).mkdir()
+        machine, env = simgpu.create(tmp_path / name, list(models), **options)
+        env = simgpu.with_cuda(env, machine.gpus[: len(models)])
+        paths.append(env["SIMGPU_STATE"])
+        return {**env, "PYTHONPATH": f"{env['PYTHONPATH']}:{TESTS / 'standin'}"}
+
+    def start(env, *command):
+        started.append(
+            psutil.Popen(
+                [sys.executable, *map(str, command)],
+                env=env,
+                cwd=tmp_path,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+        )
+        return started[-1]
+
+    yield SimpleNamespace(node=node, start=start, paths=paths)
+    for process in [each for root in started if not gone(root) for each in (*root.children(recursive=True), root)]:
+        if not gone(process):
+            process.kill()
+    for process in started:
+        process.wait()
+
+
+@pytest.fixture
+def dask(site, env, kernel):
+    need_modules("distributed")
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    site.start(
+        env,
+        "-m",
+        "distributed.cli.dask_scheduler",
+        "--host=127.0.0.1",
+        f"--port={port}",
+        "--no-dashboard",
+        "--dashboard-address=127.0.0.1:0",
+    )
+    k = kernel(env)
+    k.must(f"from distributed import Client; client = Client('{address}', timeout=120)")
+    k.must(WORK)
+
+    def worker(node, name):
+        quiet = {"DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "False"}
+        options = "--host=127.0.0.1", "--no-nanny", "--no-dashboard", "--nthreads=1", f"--name={name}"
+        return site.start({**node, **quiet}, "-m", "distributed.cli.dask_worker", address, *options)
+
+    return k, worker
+
+
+def test_dask_nodes_are_checked_and_profiled_once_each(site, dask):
+    k, worker = dask
+    first, second = site.node("a", "T4", "T4"), site.node("b", "T4", "T4", driver="550.54.15", cuda=12040)
+    worker({**first, "CUDA_VISIBLE_DEVICES": "0"}, "a0")
+    worker({**first, "CUDA_VISIBLE_DEVICES": "1"}, "a1")
+    worker(second, "b0")
+    k.must("client.wait_for_workers(3)")
+    ran = k.must("%gpucheck cupy --cluster client -o report --save cluster.json")
+    report = k.value("report.to_dict()")
+    assert (report["ok"], codes(report)) == (True, ["cluster-mismatch"])
+    assert ran.text.startswith("⚠")
+    assert "550.54.15" in ran.text.splitlines()[0]
+    assert [gpu["visible"] for gpu in report["gpus"]] == [True] * 4
+    assert k.value("nbgpu.load('cluster.json').to_dict()") == report
+
+    k.must(TRUTH.format(paths=site.paths))
+    cell = (
+        "began = time.monotonic()\nclient.gather([client.submit(work, 4, workers=name, pure=False) for name "
+        "in ('a0', 'b0')])"
+    )
+    ran = k.must(f"%%gpuprofile --cluster client -o p --save run.nbgpu\n{cell}")
+    run = k.value("p.to_dict()")
+    assert len({gpu["host"] for gpu in run["gpus"]} - {"local"}) == 2
+    assert sorted(gpu["own_memory_peak_bytes"] or 0 for gpu in run["gpus"]) == [0, 0, 2**31, 2**31]
+    assert sum(gpu["energy_j"] for gpu in run["gpus"]) == pytest.approx(k.value("truth(p, began)"), rel=0.02)
+    assert len(next(trace for trace in ran.figure["data"] if trace["type"] == "heatmap")["z"]) == 4
+    assert k.value("nbgpu.load('run.nbgpu').to_dict() == nbgpu.load().to_dict() == p.to_dict()")
+    k.must("p.save('run.csv'); p.save('run.html'); p.figure(); nbgpu.compare(p, 'run.nbgpu').figure()")
+
+
+def test_dask_nodes_that_die_join_late_idle_or_lack_nbgpu(site, dask, tmp_path):
+    k, worker = dask
+    (tmp_path / "bare").mkdir()
+    (tmp_path / "bare/nbgpu.py").write_text("raise ImportError('No module named nbgpu')")
+    bare = site.node("c", "T4")
+    _, doomed = worker(site.node("a", "T4"), "a"), worker(site.node("b", "T4"), "b")
+    worker({**bare, "PYTHONPATH": f"{tmp_path / 'bare'}:{bare['PYTHONPATH']}"}, "c")
+    k.must("client.wait_for_workers(3)")
+    k.must("%gpucheck cupy --cluster client -o report")
+    assert (k.value("report.ok"), codes(k.value("report.to_dict()"))) == (False, ["node-missing-nbgpu"])
+    finish = k.start("""
+        %%gpuprofile --cluster client -o p
+        future = client.submit(work, 600, workers="a")
+        heard = lambda: sum(bool(gpu["power_peak_w"]) for gpu in p.to_dict()["gpus"])
+        while heard() < 2 or p.latest()["elapsed_s"] < 2: time.sleep(0.1)
+        print("started", flush=True)
+        while heard() < 3: time.sleep(0.1)
+        time.sleep(1)
+        """)
+    (sampler,) = samplers(doomed.pid)
+    doomed.kill()
+    worker(site.node("d", "T4"), "d")
+    assert finish().ok
+    wait_until(lambda: gone(sampler))
+    run = k.value("p.to_dict()")
+    assert sorted(codes(run)) == ["gpu-imbalance", "node-joined-late", "node-missing-nbgpu", "node-unreachable"]
+    (whole,) = [gpu for gpu in run["gpus"] if gpu["energy_j"]]
+    assert whole["power_mean_w"] == pytest.approx(63, rel=0.05)
+    assert f"waited for {whole['host']}:" in str(run["findings"])
+    assert sorted(gpu["power_peak_w"] for gpu in run["gpus"]) == pytest.approx([10, 10, 63], abs=0.1)
+
+
+def test_dask_samplers_stop_by_themselves_when_the_kernel_dies(site, dask):
+    k, worker = dask
+    process = worker(site.node("a", "T4"), "a")
+    k.must("client.wait_for_workers(1); from nbgpu.cluster import relay; relay.LEASE_S = 3")
+    assert "no variable 'nothing'" in k.run("%gpucheck --cluster nothing").stream("stderr")
+    assert "ray.init()" in k.run("%%gpuprofile --cluster ray\npass").stream("stderr")
+    k.start("%%gpuprofile --cluster client\nprint('started', flush=True)\ntime.sleep(600)")
+    (sampler,) = samplers(process.pid)
+    os.kill(k.pid, signal.SIGKILL)
+    wait_until(lambda: gone(sampler), "the node's sampler to stop")
+    assert not gone(process)
+
+
+def test_ray_is_checked_while_its_gpus_are_taken_and_profiled(site, env, kernel, tmp_path_factory):
+    need_modules("ray")
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
+    port = free_port()
+    common = "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1", "--num-gpus=1", "--disable-usage-stats"
+    common += "--node-ip-address=127.0.0.1", "--object-store-memory=80000000"
+    head = (
+        "--head",
+        f"--port={port}",
+        "--include-dashboard=false",
+        f"--temp-dir={tmp_path_factory.getbasetemp().parent}/r{port}",
+    )
+    site.start({**site.node("a", "H100"), **quiet}, *common, *head)
+    wait_until(lambda: any(each.laddr.port == port for each in psutil.net_connections() if each.status == "LISTEN"))
+    site.start({**site.node("b", "H100"), **quiet}, *common, f"--address=127.0.0.1:{port}")
+    k = kernel({**env, **quiet, "PYTHONPATH": str(TESTS / "simgpu")})
+    k.must(f"import ray; ray.init('127.0.0.1:{port}', _node_ip_address='127.0.0.1')")
+    k.must("while ray.cluster_resources().get('GPU', 0) < 2: time.sleep(0.2)")
+    k.must(WORK)
+    k.must(TRUTH.format(paths=site.paths))
+    k.must("""
+        @ray.remote(num_gpus=1, num_cpus=1)
+        class Trainer:
+            def run(self, *arguments): work(*arguments)
+        trainers = [Trainer.remote() for _ in range(2)]
+        ray.get([each.run.remote(0) for each in trainers])
+        """)
+    ran = k.must("%gpucheck cupy --cluster ray --require -o report")
+    assert k.value("report.findings") == []
+    assert ran.text.count("1 × NVIDIA H100") == 1  # alike nodes share a row
+    k.must("""
+        with nbgpu.profile(cluster="ray") as p:
+            began = time.monotonic()
+            ray.get([trainers[0].run.remote(4), trainers[1].run.remote(4, 20)])
+        """)
+    run = k.value("p.to_dict()")
+    assert sum(gpu["energy_j"] for gpu in run["gpus"]) == pytest.approx(k.value("truth(p, began)"), rel=0.02)
+    assert [gpu["own_memory_peak_bytes"] for gpu in run["gpus"]] == [2**31] * 2
+    assert codes(run) == ["gpu-imbalance"]
+    assert run["findings"][0]["message"].startswith(
+        min(run["gpus"], key=lambda gpu: gpu["util_mean_pct"])["host"] + " sat"
+    )
+    remote = [
+        each
+        for each in psutil.Process().children(recursive=True)
+        if not gone(each) and "recording.sampler" in " ".join(each.cmdline())
+    ]
+    assert len(remote) == 3
+    os.kill(k.pid, signal.SIGKILL)
+    wait_until(lambda: all(map(gone, remote)), "the samplers to follow the kernel", 120)
