@@ -11,6 +11,7 @@ from typing import Literal
 
 from nbgpu.analysis import series as stats
 from nbgpu.model.devices import Gpu
+from nbgpu.model.power import draw_after_end, power_window_s
 from nbgpu.model.recording import Recording, Series
 from nbgpu.model.records import Counter
 
@@ -29,11 +30,6 @@ class Energy:
     method: Literal["counter", "integrated"]
     integrated_j: float | None = None
     remark: str | None = None
-
-
-def power_window_s(gpu: Gpu) -> float:
-    """How long the driver averages power over: a second from Ampere on, except on the A100."""
-    return 0.1 if () < gpu.capability <= (8, 0) else 1.0
 
 
 def gpu_energy(recording: Recording, gpu: Gpu) -> Energy | None:
@@ -197,10 +193,8 @@ def _tail(opening: Counter, closing: Counter, after: Counter | None, end: float,
         watts = max(0.0, after.energy_j - closing.energy_j) / step
         doubt = watts * (_READING_NOISE + (after.slack_s + closing.slack_s) / step)
     else:
-        high = closing.power_w or mean_w
-        low = opening.power_w if opening.util_pct == 0 and opening.power_w else 0.0
-        watts = (high + low) / 2
-        doubt = abs(high - low) / 2 + _READING_NOISE * watts + min(1.0, _READ_LOSS_S * closing.reads / 0.1) * watts
+        watts, doubt, _ = draw_after_end(opening, closing, end, mean_w)
+        doubt += (_READING_NOISE + min(1.0, _READ_LOSS_S * closing.reads / max(gap, _READ_LOSS_S))) * watts
     # A step that came within its slack of the end may have come just before it, at the working draw.
     edge_w = max(watts, mean_w) if gap < closing.slack_s else watts
     return gap * watts, gap * doubt + closing.slack_s * edge_w

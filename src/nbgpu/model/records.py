@@ -80,6 +80,8 @@ class Counter:
     reads: int = 1
     """How often the counter was read since the previous record."""
     power_w: float | None = None
+    power_window_s: float = 1.0
+    """How far back from the step `power_w` averages, at most."""
     util_pct: float | None = None
     host: str = LOCAL
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import time
 
+from nbgpu.model.devices import Gpu
+from nbgpu.model.power import draw_after_end, instant_window_s, power_window_s
 from nbgpu.model.records import Counter
 from nbgpu.sensors import nvml
 from nbgpu.sensors.base import Unreadable
@@ -25,15 +27,18 @@ _stuck: set[str] = set()
 
 
 class EnergyCounter:
-    def __init__(self, handle: nvml.Handle, device: str, wait: bool) -> None:
-        self._handle, self._device, self._wait = handle, device, wait
+    def __init__(self, handle: nvml.Handle, gpu: Gpu, wait: bool) -> None:
+        self._handle, self._gpu, self._device, self._wait = handle, gpu, gpu.key, wait
+        self._opening_wait_s = 0.0
         self._opening: Counter | None = None
         self._last_read = 0.0
 
     def open(self) -> Counter:
         if self._device in _stuck:
             raise Unreadable("the energy counter does not advance")
+        began = time.perf_counter()
         self._opening = self._edge("open")
+        self._opening_wait_s = time.perf_counter() - began
         return self._opening
 
     def tick(self) -> list[Counter]:
@@ -50,11 +55,12 @@ class EnergyCounter:
             return []
         readings = [closing := self._edge("close")]
         # The closing value includes what was drawn between the profile's end and the step. Where that is unclear
-        # and matters, one more step measures it.
-        at_rest = (self._opening.power_w or 0.0) if self._opening.util_pct == 0 else 0.0
-        spread = abs(closing.power_w - at_rest) / 2 if closing.power_w else float("inf")
-        total = closing.energy_j - self._opening.energy_j
-        if self._wait and spread * (closing.t - ended) > _TOLERATED_DOUBT * total:
+        # and matters, one more step measures it, unless there is a fair estimate and the waits are already long.
+        total, waited = closing.energy_j - self._opening.energy_j, closing.t - ended
+        mean_w = total / max(closing.t - self._opening.t, _POLL_S)
+        _, doubt, founded = draw_after_end(self._opening, closing, ended, mean_w)
+        affordable = self._opening_wait_s + waited < _USUAL_STEP_S
+        if self._wait and doubt * waited > _TOLERATED_DOUBT * total and (affordable or not founded):
             with contextlib.suppress(Unreadable):
                 readings.append(self._next_step("after", closing.energy_j))
         return readings
@@ -67,10 +73,10 @@ class EnergyCounter:
             reading = self._unaligned(role)
         if self._wait:
             reading = self._next_step(role, reading.energy_j)
-        with contextlib.suppress(Unreadable):
-            reading.power_w = nvml.instant_power(self._handle)
-        with contextlib.suppress(Unreadable):
-            reading.power_w = reading.power_w or nvml.power(self._handle)
+        for read, window_s in ((nvml.instant_power, instant_window_s), (nvml.power, power_window_s)):
+            with contextlib.suppress(Unreadable):
+                reading.power_w, reading.power_window_s = read(self._handle), window_s(self._gpu)
+                break
         with contextlib.suppress(Unreadable):
             reading.util_pct = nvml.utilization(self._handle)
         return reading

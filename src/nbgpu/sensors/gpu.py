@@ -23,7 +23,7 @@ class GpuSensor(Sensor):
         super().__init__()
         self.device, self.scope = gpu.key, gpu.label
         self._gpu, self._tree = gpu, tree
-        self._counter = EnergyCounter(handle, gpu.key, wait)
+        self._counter = EnergyCounter(handle, gpu, wait)
         self._handle = handle
         self._holders = [handle]
         """Where memory and processes are read: the GPU, or under MIG its instances."""
