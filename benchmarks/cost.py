@@ -89,23 +89,28 @@ LOOPS = {
 
 def pairs(env, folder, tool, loop):
     setup, work = LOOPS[loop]
-    body = f"began = time.perf_counter()\n{work}\ntook = time.perf_counter() - began"
+    clocks = "time.perf_counter(), time.thread_time()"
+    body = f"began = {clocks}\n{work}\ntook = [now - then for now, then in zip(({clocks}), began)]"
     with tools.kernel(env, folder) as k:
         k.must(f"{tools.SETUP[tool]}\n{setup}")
-        ratios = []
-        for at in range(14):
+        longer, kept_off = [], []
+        for at in range(10):
             took = {}
             for which in ("nothing", tool)[:: 1 if at % 2 else -1]:
                 k.must(tools.cell(which, body, "widget"), True)
                 took[which] = k.value("took")
-            ratios.append(took[tool] / took["nothing"])
-        return 100 * (statistics.median(ratios[1:]) - 1)
+            (wall, on_cpu), (plain_wall, plain_on_cpu) = took[tool], took["nothing"]
+            longer.append(100 * (wall / plain_wall - 1))
+            kept_off.append(100 * (wall / on_cpu - plain_wall / plain_on_cpu))
+    low, median, high = statistics.quantiles(longer[1:])
+    return f"{median:+.1f}% ({low:+.0f} to {high:+.0f})", f"{statistics.median(kept_off[1:]):.1f}%"
 
 
 def slowdown(isolated):
-    """of a loop, with the live view on; the median of 13 interleaved pairs"""
+    """of a loop, live view on, over 9 interleaved pairs: wall time (median, quartiles), and time kept off the CPU"""
     for loop in LOOPS:
-        yield loop, *(f"{tool} {isolated(pairs, tool, loop):+.1f}%" for tool in ("nbgpu", "nvitop"))
+        for tool in ("nbgpu", "nvitop"):
+            yield loop, tool, *isolated(pairs, tool, loop)
 
 
 def held_gil(env, folder, tool):

@@ -1,10 +1,11 @@
 """A real Dask scheduler with worker processes, and a real two-node Ray cluster. Each node has simulated GPUs."""
 
 import os
+import shutil
 import signal
 import socket
-import subprocess
 import sys
+import tempfile
 from types import SimpleNamespace
 
 import psutil
@@ -54,8 +55,6 @@ def site(sim, tmp_path):
                 [sys.executable, *map(str, command)],
                 env=env,
                 cwd=tmp_path,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
             )
         )
         return started[-1]
@@ -82,7 +81,7 @@ def dask(site, env, kernel):
         "--no-dashboard",
         "--dashboard-address=127.0.0.1:0",
     )
-    k = kernel(env)
+    k = kernel({**env, "PYTHONPATH": str(TESTS / "simgpu")})
     k.must(f"from distributed import Client; client = Client('{address}', timeout=120)")
     k.must(WORK)
 
@@ -169,9 +168,11 @@ def test_dask_samplers_stop_by_themselves_when_the_kernel_dies(site, dask):
     assert not gone(process)
 
 
-def test_ray_is_checked_while_its_gpus_are_taken_and_profiled(site, env, kernel, tmp_path_factory):
+def test_ray_is_checked_while_its_gpus_are_taken_and_profiled(site, env, kernel, request):
     need_modules("ray")
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
+    scratch = tempfile.mkdtemp()  # pytest's own folders are too deep for Ray's socket names
+    request.addfinalizer(lambda: shutil.rmtree(scratch, ignore_errors=True))
+    quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "disabled"}
     port = free_port()
     common = "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1", "--num-gpus=1", "--disable-usage-stats"
     common += "--node-ip-address=127.0.0.1", "--object-store-memory=80000000"
@@ -179,14 +180,14 @@ def test_ray_is_checked_while_its_gpus_are_taken_and_profiled(site, env, kernel,
         "--head",
         f"--port={port}",
         "--include-dashboard=false",
-        f"--temp-dir={tmp_path_factory.getbasetemp().parent}/r{port}",
+        f"--temp-dir={scratch}",
     )
     site.start({**site.node("a", "H100"), **quiet}, *common, *head)
-    wait_until(lambda: any(each.laddr.port == port for each in psutil.net_connections() if each.status == "LISTEN"))
+    wait_until(lambda: os.path.exists(f"{scratch}/ray_current_cluster"), "the head node")
     site.start({**site.node("b", "H100"), **quiet}, *common, f"--address=127.0.0.1:{port}")
     k = kernel({**env, **quiet, "PYTHONPATH": str(TESTS / "simgpu")})
     k.must(f"import ray; ray.init('127.0.0.1:{port}', _node_ip_address='127.0.0.1')")
-    k.must("while ray.cluster_resources().get('GPU', 0) < 2: time.sleep(0.2)")
+    wait_until(lambda: k.value("ray.cluster_resources().get('GPU')") == 2, "the second node")
     k.must(WORK)
     k.must(TRUTH.format(paths=site.paths))
     k.must("""
