@@ -126,3 +126,18 @@ def test_the_footer_is_one_line_under_slow_cells_only(sim, kernel, tmp_path):
     assert k.must("%%gpuprofile\ngpu.run(1.2)").text.count("Peak RAM") == 1
     k.must("%gpuprofile off")
     assert k.must("gpu.run(1.2)").outputs == []
+
+
+def test_a_with_block_is_its_own_code(env, tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import json, time, nbgpu\n"
+        "with nbgpu.profile() as short: time.sleep(0.3)\n"
+        "for _ in range(1):\n"
+        "    with nbgpu.profile(\n"
+        "        'long'\n"
+        "    ) as long:\n"
+        "        time.sleep(0.3)\n"
+        "print(json.dumps([[(each['line'], each['time_s'] > 0.1) for each in p.to_dict()['lines']][:1]"
+        " for p in (short, long)]))\n"
+    )
+    assert script(env, f"import runpy; runpy.run_path({str(tmp_path / 'job.py')!r})") == [[[2, True]], [[7, True]]]

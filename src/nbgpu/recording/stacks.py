@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
+import functools
 import linecache
 import os
 import sys
 import threading
+import warnings
 from dataclasses import dataclass
-from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any
 
@@ -31,15 +33,26 @@ class Code:
 
 
 def code_of_block(frame: FrameType) -> Code:
-    """The body of the `with` statement that is about to run in `frame`."""
-    filename = frame.f_code.co_filename
-    lines = linecache.getlines(filename, frame.f_globals)[frame.f_lineno - 1 :]
-    head = next((at for at, line in enumerate(lines[:20]) if line.split("#")[0].rstrip().endswith(":")), len(lines))
-    depth = len(lines[0]) - len(lines[0].lstrip()) if lines and lines[0].lstrip().startswith("with") else sys.maxsize
-    body = takewhile(lambda line: not line.strip() or len(line) - len(line.lstrip()) > depth, lines[head + 1 :])
-    return Code(
-        "".join(body).rstrip(), frame.f_globals, _cell_name(filename, frame.f_globals), frame.f_lineno + head + 1
-    )
+    """The body of the `with` statement that is about to run in `frame`; no text where there is none to be found."""
+    filename, namespace = frame.f_code.co_filename, frame.f_globals
+    source = "".join(linecache.getlines(filename, namespace))
+    for start, first, last in _with_statements(source):
+        if start <= frame.f_lineno <= first:
+            text = "\n".join(source.split("\n")[first - 1 : last])
+            return Code(text, namespace, _cell_name(filename, namespace), first)
+    return Code("", namespace)
+
+
+@functools.lru_cache(maxsize=4)
+def _with_statements(source: str) -> list[tuple[int, int, int]]:
+    """The line on which each begins, and its body's first and last. Inner ones come first."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the user has seen them when the code was compiled
+            nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.With)]
+    except (SyntaxError, ValueError):  # the file has changed since
+        return []
+    return [(node.lineno, node.body[0].lineno, node.end_lineno or 0) for node in reversed(nodes)]
 
 
 def _cell_name(filename: str, namespace: dict[str, Any]) -> str:

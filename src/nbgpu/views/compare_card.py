@@ -81,10 +81,10 @@ def _label(name: str) -> str:
 def _value(metric: Metric, at: int) -> str:
     value, spread, change = metric.values[at], metric.spread[at], metric.change_pct[at]
     if value is None:
-        return units.UNKNOWN
+        return "none" if metric.name.startswith("phase:") else units.UNKNOWN
     show = _UNITS[_suffix(metric.name)]
     text = show(value) + ("" if spread is None else f" ± {show(spread)}")
-    return text if change is None else f"{text}  ({'≈ ' * (metric.beyond_noise[at] is False)}{change:+.0f}%)"
+    return text if change is None else f"{text}  ({'≈ ' * (metric.beyond_noise[at] is False)}{round(change):+}%)"
 
 
 def _setting(value: object) -> str:
@@ -141,6 +141,8 @@ def chart(groups: list[list[Entry]]) -> Chart:
                 panels[metric].curves.append(
                     Curve(name, *points, unit, colour(at), DASHES[at % len(DASHES)], legend=name)
                 )
+    if all(max(curve.y) < 1.15 for curve in panels["cpu_own"].curves):
+        panels["cpu_own"].top = 1.2
     duration = max((recording.duration_s for _, recording in runs), default=0.0)
     return Chart(
         [each for each in panels.values() if each.curves], duration, simulated=any(each.simulated for _, each in runs)

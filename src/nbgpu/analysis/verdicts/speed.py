@@ -141,7 +141,10 @@ def _uneven_nodes(e: Evidence) -> Finding | None:
         )
         fix = "Split that node's share of the work, and check it for throttling with `%gpucheck --cluster`."
     else:
-        message = f"{listing(idle, 4)} sat mostly idle: {idle_pct} busy, against {busy_pct} on {listing(busy, 3)}."
+        message = (
+            f"{listing(idle, 4)} sat mostly idle: {idle_pct} busy, against {busy_pct} on "
+            f"{count(len(busy), 'other node')}."
+        )
         fix = "Make more and smaller tasks, and check that the idle node's workers can take them."
     return Finding("gpu-imbalance", "warning", message, [], fix)
 
