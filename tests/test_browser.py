@@ -36,7 +36,7 @@ def test_the_chart_grows_keeps_its_zoom_and_survives_reopening(jupyter, chromium
     jupyter.new("a.ipynb", SETUP, "%gpucheck cupy", until_told(), until_told())
     jupyter.run(0)
     jupyter.run(1)
-    jupyter.output(1).get_by_text("CuPy computes on your Tesla T4").wait_for()
+    jupyter.output(1).get_by_text("CuPy computes on your Tesla T4.", exact=True).wait_for()
     for cell in (2, 3):  # the second shows that the browser's acknowledgement arrived
         jupyter.run(cell, wait=False)
         page.wait_for_function(f"{LIVE}?.data?.[0].x.length > 5")

@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -157,7 +158,8 @@ def test_run_passes_on_output_and_exit_status_and_report_finds_it(sim, tmp_path)
 def test_run_passes_a_signal_on_to_its_command(env, number, status):
     work = "import time; print(flush=True); time.sleep(600)"
     command = [sys.executable, "-m", "nbgpu", "run", "--", sys.executable, "-c", work]
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, start_new_session=True) as process:
+    heed = partial(signal.signal, number, signal.SIG_DFL)  # a shell starts background jobs with SIGINT ignored
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, start_new_session=True, preexec_fn=heed) as process:
         process.stdout.readline()
         process.send_signal(number)
     assert process.returncode == 128 + number

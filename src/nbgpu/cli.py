@@ -129,17 +129,25 @@ def _run(given: argparse.Namespace) -> int:
 
 def _wait_for(command: list[str]) -> int:
     """A terminal's Ctrl-C reaches the command by itself. A signal that only nbgpu got is passed on."""
-    with subprocess.Popen(command, close_fds=False) as process:
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
 
-        def pass_on(number: int, frame: object) -> None:
-            if number != signal.SIGINT or not _in_foreground():
-                process.send_signal(number)
+    def pass_on(number: int, frame: object) -> None:
+        if process is None:
+            early.append(number)
+        elif number != signal.SIGINT or not _in_foreground():
+            process.send_signal(number)
 
-        before = {number: signal.signal(number, pass_on) for number in (signal.SIGINT, signal.SIGTERM)}
-        code = process.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
-    return code
+    heeded = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, pass_on) for number in heeded}
+    try:
+        process = subprocess.Popen(command, close_fds=False)
+        for number in early:
+            process.send_signal(number)
+        return process.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _in_foreground() -> bool:
