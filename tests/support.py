@@ -150,9 +150,12 @@ class Kernel:
         self.client.wait_for_ready(120)
         self.pid = self.manager.provisioner.pid
 
-    def send(self, code, interactive=False):
-        """`interactive` is how JupyterLab asks. The default is how nbclient does."""
-        return self.client.execute(textwrap.dedent(code).lstrip("\n"), allow_stdin=interactive)
+    def send(self, code, interactive=False, run_all=False):
+        """`interactive` is how JupyterLab asks. The default is how nbclient does.
+
+        With `run_all` an error aborts the requests that follow it closely.
+        """
+        return self.client.execute(textwrap.dedent(code).lstrip("\n"), allow_stdin=interactive, stop_on_error=run_all)
 
     def collect(self, request, ran=None, until=None):
         """Gather a request's messages until it is done, or `until(ran)` holds."""

@@ -49,7 +49,7 @@ def test_capture_captures_the_card(k):
 
 
 def test_an_error_has_one_traceback_at_the_editors_line_and_stops_run_all(k):
-    failing, queued = k.send("%%gpuprofile -o p\ntime.sleep(0.3)\n1 / 0"), k.send("reached = True")
+    failing, queued = k.send("%%gpuprofile -o p\ntime.sleep(0.3)\n1 / 0", run_all=True), k.send("reached = True")
     ran = k.collect(failing)
     (error,) = ran.of("error")
     traceback = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(error["traceback"]))
