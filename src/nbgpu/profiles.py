@@ -56,7 +56,11 @@ class Profile:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._finish(*_outcome(error))
+        try:
+            self._finish(*_outcome(error))
+        except KeyboardInterrupt:
+            self._finish("interrupted", None)
+            raise
 
     @property
     def findings(self) -> list[Finding]:
@@ -126,7 +130,8 @@ class Profile:
         return summary
 
     def _finish(self, status: Status, error: str | None) -> None:
-        recorder, self._recorder = self._recorder, None
+        """After an interrupt it can be called again, to do what was left."""
+        recorder = self._recorder
         if recorder is None:
             return
         try:
@@ -134,7 +139,9 @@ class Profile:
         except Exception as failure:
             print(f"nbgpu could not finish this profile: {first_line(failure)}", file=sys.stderr)
         finally:
-            runs.remember(self._recording, recorder.path)
+            if not self._recording.live:
+                runs.remember(self._recording, recorder.path)
+                self._recorder = None
 
     def _discard(self) -> None:
         recorder, self._recorder = self._recorder, None

@@ -111,6 +111,11 @@ class CellHooks:
         if not self._running or (result and result.info and result.info.raw_cell != self._running[-1][0].raw_cell):
             return
         error = (result.error_before_exec or result.error_in_exec) if result else KeyboardInterrupt()
-        interrupted = self._running.pop()[1].finish(error)
+        run = self._running.pop()[1]
+        try:
+            interrupted = run.finish(error)
+        except KeyboardInterrupt:
+            run.finish(KeyboardInterrupt())
+            interrupted = True
         if interrupted and result and result.success:
             result.error_in_exec = KeyboardInterrupt()  # so that Run All stops, as the user meant it to

@@ -68,14 +68,13 @@ class CellRun:
                     if (mode := live.choose(given.live)) != "off":
                         run._view = live.LiveView(profile._recording, mode)
                 profile.__enter__()
+            run._output = given.output
+            run._bind()
         except BaseException as error:
             run._abandon()
             if isinstance(error, (UsageError, KeyboardInterrupt)):
                 raise
             print(f"nbgpu could not start, so this cell is not profiled: {first_line(error)}", file=sys.stderr)
-        else:
-            run._output = given.output
-            run._bind()
         return run
 
     def finish(self, error: BaseException | None) -> bool:
@@ -92,11 +91,13 @@ class CellRun:
             "show this profile": profile._ipython_display_,
         }
         for doing, step in steps.items():
-            try:
-                with harmless(doing):
-                    step()
-            except KeyboardInterrupt:
-                interrupted = True
+            for _ in range(2):  # a step that an interrupt cut short is done again, or something would be left running
+                try:
+                    with harmless(doing):
+                        step()
+                    break
+                except KeyboardInterrupt:
+                    interrupted, error = True, KeyboardInterrupt()
         return interrupted
 
     def _name_holders(self, profile: profiles.Profile, error: BaseException | None) -> None:

@@ -95,7 +95,7 @@ class Recorder:
 
     def stop(self, status: Status, error: str | None = None, ended: float | None = None) -> None:
         """An interrupt cuts the waits short and is raised again once the recording is whole."""
-        if os.getpid() != self._pid or self._stopping.is_set():
+        if os.getpid() != self._pid or not self.recording.live:
             return
         try:
             if status != "interrupted" and self._waits_for_gpu:
@@ -108,6 +108,7 @@ class Recorder:
             self._close(ended or time.perf_counter(), status, error)
 
     def discard(self) -> None:
+        self.recording.live = False
         self._stop_pump()
         if self._relay:
             self._relay.stop(time.perf_counter(), wait=False)
