@@ -120,7 +120,7 @@ class Profile:
 
     def _card(self) -> tuple[list[Block], Chart, list[Block]]:
         summary = self._summary
-        top = profile_card.top(summary, verdicts.judge(summary))
+        top = profile_card.top(summary, self.findings)
         return top, Charter(self._recording).chart(summary), profile_card.bottom(summary)
 
     @property

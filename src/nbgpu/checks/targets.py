@@ -28,7 +28,7 @@ class Target:
 
 def choose(facts: Facts) -> list[Target]:
     """Every visible or named device in CUDA's order, with the reason where it must be left alone."""
-    targets = [Target(gpu, part, danger(facts, gpu, part)) for gpu in facts.candidates for part in _visible_parts(gpu)]
+    targets = [Target(gpu, part, danger(facts, gpu, part)) for gpu in facts.candidates for part in gpu.cuda_devices]
     busy = [target for target in targets if not target.skip and others_compute(facts, target)]
     if facts.asked_gpus is None and len(busy) < sum(not target.skip for target in targets):
         for target in busy:
@@ -66,7 +66,3 @@ def others_compute(facts: Facts, target: Target) -> bool:
     if ours and len(processes) == 1 and processes[0].owner == "unknown":
         others = []  # the kernel itself, under its PID on the host
     return bool(others) or (not ours and (target.gpu.util_pct or 0) >= BUSY_PCT)
-
-
-def _visible_parts(gpu: Gpu) -> list[Gpu | MigInstance]:
-    return [part for part in gpu.parts[1:] if part.cuda_ordinal is not None] or [gpu]

@@ -70,7 +70,7 @@ def _look(shell: Any, release: bool) -> Account:
     collect.mark_visible(facts)
     account = Account(facts, holders.find(shell, DEVICE, release=release))
     for gpu in facts.candidates:
-        for part in [part for part in gpu.parts[1:] if part.cuda_ordinal is not None] or [gpu]:
+        for part in gpu.cuda_devices:
             if part.memory_total_bytes and part.memory_free_bytes is not None:
                 account.splits.append(split(facts, gpu, part))
     return account

@@ -128,6 +128,11 @@ class Gpu:
         return [self, *(self.mig_instances or [])]
 
     @property
+    def cuda_devices(self) -> list[Gpu | MigInstance]:
+        """What CUDA would run on: the visible MIG instances, or else the GPU itself."""
+        return [part for part in self.parts[1:] if part.cuda_ordinal is not None] or [self]
+
+    @property
     def all_processes(self) -> list[GpuProcess]:
         """A container may list a MIG instance's processes but not the whole GPU's."""
         return list({process.pid: process for part in self.parts for process in part.processes or []}.values())

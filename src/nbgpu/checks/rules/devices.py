@@ -117,8 +117,7 @@ def _taken(facts: Facts, gpu: Gpu) -> Iterator[Finding]:
         message = f"{gpu.label} admits one process at a time, and another one has it."
         yield Finding("exclusive-compute-mode", _severity(facts), message, evidence, _free_it(facts, gpu, others))
         return
-    parts = [part for part in gpu.parts[1:] if part.cuda_ordinal is not None] or [gpu]
-    free, total = max((part.memory_free_bytes or 0, part.memory_total_bytes or 0) for part in parts)
+    free, total = max((part.memory_free_bytes or 0, part.memory_total_bytes or 0) for part in gpu.cuda_devices)
     if not total or free >= min(targets.FREE_WHEN_OCCUPIED, total / 2):
         return
     foreign = sum(each.memory_bytes or 0 for each in others if each.owner != "unknown" or not ours)
