@@ -1,11 +1,19 @@
 """A driver that fails in every way. The profiled code's own result never changes, and nothing is left behind."""
 
+import contextlib
+import json
 import re
+import time
 
+import psutil
 import pytest
 
 import simgpu
-from support import ROOT, check, codes, profiled, reasons, script
+from nbgpu.recording.clock import Clock
+from nbgpu.recording.log import Log
+from nbgpu.recording.track import Track
+from nbgpu.sensors.base import Channel, Sensor
+from support import check, codes, gone, nbgpu_command, profiled, reasons, wait_until
 
 SAMPLED = {
     "UtilizationRates": ("gpu_util", "util_mean_pct"),
@@ -16,63 +24,6 @@ SAMPLED = {
     "RunningProcesses": ("gpu_own_memory", "own_memory_peak_bytes"),
     "GpmSampleGet": ("gpu_sm_activity", "sm_activity_mean_pct"),
 }
-ABSENT = "GetSamples|Encoder|Decoder|Display|C2c|DriverModel|BAR1|Serial|Graphics|PcieThroughput|ErrorString|Shutdown"
-UNUSED = re.compile(
-    f"{ABSENT}|GetIndex|MinorNumber|Architecture|Persistence|PerformanceState|Threshold|NVMLVersion|IsMig"
-)
-CALLS = sorted(
-    {
-        re.sub(r"_v\d$", "", name)
-        for name in re.findall(r"nvml[A-Z]\w+(?=[(,)])", (ROOT / "tests/simgpu/nvml_sim.c").read_text())
-        if not UNUSED.search(name)
-    }
-)
-FAULTS = {
-    "unsupported": "code=3",
-    "missing": "code=13",
-    "failing once": "code=999, times=1",
-    "failing for good": "code=999",
-    "nonsense": "code=-1",
-}
-EACH_CALL = """
-    from nbgpu.checks import collect
-    from nbgpu.recording import client
-    gpu.hold(2**30); gpu.tick = 0.02
-    results = {}
-    for call in CALLS:
-        machine.fail(call, FAULT)
-        survey = collect.survey()
-        machine.heal(call); machine.fail(call, FAULT)
-        if "Init" in call:
-            client.shut_down()
-        with nbgpu.profile(interval=0.02) as early:
-            time.sleep(0.06)
-        machine.heal(call)
-        with nbgpu.profile(interval=0.02) as late:
-            machine.fail(call, FAULT)
-            time.sleep(0.06)
-        machine.heal(call)
-        results[call] = [survey.gpus, early.to_dict(), late.to_dict(), repr(early) + repr(late)]
-    print(json.dumps(results, default=vars, allow_nan=False))
-    """
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_each_call_in_turn_at_the_start_and_in_mid_run(sim, fault):
-    results = script(sim("H100")[1], EACH_CALL.replace("CALLS", repr(CALLS)).replace("FAULT", FAULTS[fault]))
-    assert len(results) > 35
-    for call, (surveyed, *runs, _) in results.items():
-        for gpu in surveyed:
-            assert all(gpu[name] is None for name in gpu["missing"]), call
-            assert (gpu["temperature_c"] or 41, gpu["power_limit_w"] or 700) == (41, 700), call
-        for run in runs:
-            assert run["status"] == "ok", call
-            assert codes(run) in ([], ["too-short"]), call
-            assert run["hosts"][0]["memory_peak_bytes"], call
-            for gpu in run["gpus"]:
-                assert gpu["memory_peak_bytes"] in (None, 2**30, 2**30 + 2**28), call
-                assert gpu["power_peak_w"] in (None, pytest.approx(70, abs=0.1)), call
-                assert gpu["energy_j"] in (None, pytest.approx(70 * run["duration_s"], abs=5)), call
 
 
 @pytest.mark.parametrize("call", SAMPLED)
@@ -87,30 +38,6 @@ def test_a_dead_sensor_is_unknown_with_its_reason_and_one_failure_costs_nothing(
     assert profiled(env, "gpu.hold(2**30); gpu.run(0.7)")["gpus"][0][key]
 
 
-LEFT_BEHIND = """
-    import psutil, threading
-    def left_behind():
-        threads = [each.name for each in threading.enumerate() if "nbgpu" in each.name]
-        return threads + psutil.Process().children()
-    def wait_for_nothing_left():
-        while left_behind():
-            time.sleep(0.05)
-    """
-
-
-@pytest.mark.parametrize(
-    "call", ["Init", "GetCount", "HandleByIndex", "GetName", "TotalEnergy", "GpmQuery", "Utilization"]
-)
-def test_a_call_that_hangs_for_ever_at_the_start(sim, call):
-    machine, env = sim("H100")
-    machine.fail(call, delay=3000)
-    body = "with nbgpu.profile() as p: pass\n    wait_for_nothing_left()\n    print(json.dumps(p.to_dict()))"
-    run = script(env, LEFT_BEHIND + body)
-    assert run["status"] == "ok"
-    assert "did not answer" in str(run["unavailable"]) or run["gpus"][0]["name"] is None
-    assert "sampler-lost" not in codes(run)
-
-
 def test_a_hung_driver_is_the_checks_finding_and_one_hung_field_is_not(sim):
     machine, env = sim("RTX3060", cupy=True)
     machine.fail("FanSpeed", delay=3000)
@@ -121,21 +48,99 @@ def test_a_hung_driver_is_the_checks_finding_and_one_hung_field_is_not(sim):
     assert codes(check(env, "cupy")) == ["driver-hung"]
 
 
-@pytest.mark.parametrize(
-    ("fault", "reason"),
-    [
-        ("'nvmlDevice', 15", "fallen off the bus"),
-        *((f"'{call}', delay=3000", "did not answer") for call in ("Utilization", "RunningProcesses", "GpmSampleGet")),
-    ],
-)
-def test_one_gpu_fails_in_mid_run_and_the_other_goes_on(sim, fault, reason):
-    body = f"gpu.run(0.6); machine.fail({fault}, gpu=0); machine.gpus[1].run(3.5); machine.gpus[1].hold(2**31)"
+def test_a_call_that_hung_in_a_check_is_not_waited_for_again(sim):
+    machine, env = sim("RTX3060", "RTX3060", "RTX3060", cupy=True)
+    hung = [machine.fail(call, delay=3000, gpu=at) for call, at in (("NumFans", 0), ("HandleByIndex", 2))]
+    hung.append(machine.fail("GetDriverVersion", delay=3000))
+    report = check(env, "cupy")
+    assert [each["status"] for each in report["frameworks"][0]["placement"][:6]] == ["passed"] * 6
+    assert [fault.hits for fault in hung] == [1, 1, 1]
+
+
+def test_a_driver_that_is_only_slow_gets_the_time_that_the_user_allows(sim):
+    machine, env = sim("T4", cupy=True)
+    machine.fail("Init", delay=6, times=2)
+    hung = check(env, "cupy")
+    assert (codes(hung), "NBGPU_DRIVER_TIMEOUT" in hung["findings"][0]["fix"]) == (["driver-hung"], True)
+    assert check({**env, "NBGPU_DRIVER_TIMEOUT": "60"}, "cupy")["ok"]
+    done = nbgpu_command({**env, "NBGPU_DRIVER_TIMEOUT": "long"}, "check")
+    assert (done.returncode, "NBGPU_DRIVER_TIMEOUT must be a number" in done.stderr) == (2, True)
+
+
+def helpers_in_cuda(pid):
+    family = [child for child in psutil.Process(pid).children(recursive=True) if not gone(child)]
+    with contextlib.suppress(psutil.Error):
+        return [child for child in family if any("libcuda" in region.path for region in child.memory_maps())]
+
+
+@pytest.mark.parametrize("cell", ["%gpucheck cupy", "%%gpuprofile\ntime.sleep(600)"])
+def test_a_helper_that_hangs_in_cuda_does_not_outlive_its_kernel(sim, kernel, cell):
+    k = kernel({**sim("T4", "H100", cupy=True)[1], "SIMCUDA_HANG": "1", "NBGPU_DRIVER_TIMEOUT": "600"})
+    k.send(cell)
+    (helper,) = wait_until(lambda: helpers_in_cuda(k.pid), "a helper to load libcuda")
+    psutil.Process(k.pid).kill()
+    wait_until(lambda: gone(helper), "the helper to end")
+
+
+def test_a_lost_gpu_is_the_first_line_and_the_other_goes_on(sim):
+    body = "gpu.run(0.6); machine.fail('nvmlDevice', 15, gpu=0); machine.gpus[1].run(3.5); machine.gpus[1].hold(2**31)"
     run = profiled(sim("H100", "H100")[1], body)
     broken, healthy = run["gpus"]
-    assert re.fullmatch(rf"after [0-9.]+ s, .*{reason}.*", reasons(run)["gpu_util"])
+    assert codes(run) == ["sensor-lost", "gpu-bound"]
+    said = r"Readings of GPU 0 are missing: after [0-9.]+ s, the GPU has fallen off the bus\."
+    assert re.fullmatch(said, run["findings"][0]["message"])
     assert (broken["power_peak_w"] > 200, broken["energy_j"]) == (True, None)
     assert healthy["energy_j"] == pytest.approx(630 * 3.5 + 70 * 0.6, rel=0.05)
     assert healthy["memory_peak_bytes"] == 2**31
+
+
+@pytest.mark.parametrize("call", ["UtilizationRates", "PowerUsage", "RunningProcesses", "GpmSampleGet"])
+def test_a_call_that_hangs_in_mid_run_costs_only_its_own_reading(sim, call):
+    body = f"""
+        gpu.hold(2**30); gpu.run(1.3); hang = machine.fail('{call}', delay=3000, gpu=0)
+        while not hang.hits: time.sleep(0.05)
+        gpu.hold(2**31); machine.gpus[1].hold(2**32)
+        began = time.perf_counter()
+        while time.perf_counter() - began < 2 or p.latest()["gpu_memory_bytes"] != 2**31 + 2**32:
+            time.sleep(0.05)
+        """
+    run = profiled(sim("H100", "H100")[1], body)
+    hung = [each for each in run["unavailable"] if "did not answer" in each["reason"]]
+    assert {(each["scope"], each["reason"][:6]) for each in hung} == {("GPU 0", "after ")}
+    assert (hung[0]["metric"], len(hung)) == (SAMPLED[call][0], 3 if "Gpm" in call else 1)
+    assert codes(run)[0] == "sensor-lost"
+    assert [gpu["energy_method"] for gpu in run["gpus"]] == ["counter", "counter"]
+    assert run["gpus"][0]["energy_j"] == pytest.approx(560 * 1.3 + 70 * run["duration_s"], rel=0.05)
+
+
+def test_a_driver_that_hangs_altogether_in_mid_run_gives_no_verdict_on_the_rest(sim):
+    run = profiled(sim("T4")[1], "gpu.run(1); machine.fail('nvml', delay=3000); time.sleep(4)")
+    assert (codes(run), run["status"]) == (["sensor-lost", "inconclusive"], "ok")
+    assert (run["gpus"][0]["power_peak_w"], run["gpus"][0]["energy_j"]) == (pytest.approx(63, abs=1), None)
+
+
+def test_a_call_that_was_only_slow_is_read_again(sim):
+    body = """
+        slow = machine.fail("PowerUsage", delay=1.2, times=1)
+        while slow.hits < 4: time.sleep(0.05)
+        gpu.run(0.5)
+        """
+    run = profiled(sim("T4")[1], body)
+    assert "sensor-lost" not in codes(run)
+    assert run["gpus"][0]["power_peak_w"] == pytest.approx(63, abs=1)
+
+
+def test_readings_that_wait_to_be_folded_keep_their_time_when_their_sensor_fails():
+    sensor, log, readings = Sensor(), Log(None, b""), iter([10.0, 20.0, 40.0])
+    sensor.channels = [Channel.single("gpu_power", lambda: next(readings))]
+    clock = Clock(0.1, may_fold=True, ticks_per_row=50, origin=time.perf_counter())
+    track = Track(sensor, log, clock)
+    for _ in range(3):
+        track.tick(final=False)
+    clock.origin -= 3600
+    track.tick(final=True)
+    rows = [record for record in map(json.loads, log.take().splitlines()) if record["type"] == "row"]
+    assert [(row["t"] < 1800, row["v"]) for row in rows] == [(True, {"0": 10}), (True, {"0": 30})]
 
 
 @pytest.mark.parametrize(

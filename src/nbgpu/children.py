@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import json
 import os
 import signal
@@ -16,22 +17,43 @@ from typing import Any
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 # `-c` puts the working folder first on the path, where a user's random.py would shadow the real one.
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = [*{first!a}, *filter(None, sys.path), *{last!a}]; from {module} import main; main()"
-)
+_BOOTSTRAP = "import sys; sys.path[:] = [*{first!a}, *filter(None, sys.path), *{last!a}]; "
+_PR_SET_PDEATHSIG = 1
 
 
 def spawn(
-    module: str, *, first: Sequence[str] = (), env: Mapping[str, str] | None = None, **streams: Any
+    module: str,
+    *,
+    first: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
+    lifetime_s: float | None = None,
+    **streams: Any,
 ) -> subprocess.Popen[bytes]:
-    """Run `module.main()` in a process group of its own. Folders in `first` lead its import path."""
+    """Run `module.main()` in a process group of its own. Folders in `first` lead its import path.
+
+    With `lifetime_s` it is not left behind if this process is killed, even while it hangs.
+    """
     last = [entry for entry in sys.path if isinstance(entry, str) and os.path.isabs(entry)]
-    code = _BOOTSTRAP.format(first=list(first), last=[os.path.dirname(PACKAGE), *last], module=module)
+    code = _BOOTSTRAP.format(first=list(first), last=[os.path.dirname(PACKAGE), *last])
+    if lifetime_s is not None:
+        code += f"from {__name__} import limit_life; limit_life({os.getpid()}, {lifetime_s}); "
+    code += f"from {module} import main; main()"
     if sys.platform == "win32":
         streams["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
     else:
         streams["start_new_session"] = True
     return subprocess.Popen([sys.executable, "-c", code], cwd=os.path.abspath(os.sep), env=env, bufsize=0, **streams)
+
+
+def limit_life(parent: int, lifetime_s: float) -> None:
+    """In a helper. Neither way needs the GIL, which a hung import holds."""
+    faulthandler.dump_traceback_later(lifetime_s, exit=True)
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if not os.path.exists(f"/proc/{parent}"):
+            os._exit(1)
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:
@@ -67,7 +89,9 @@ def ask(
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(json.dumps(question).encode())
         given.seek(0)
-        process = spawn(module, first=first, env=env, stdin=given, stdout=out, stderr=err)
+        process = spawn(
+            module, first=first, env=env, lifetime_s=2 * deadline_s + 10, stdin=given, stdout=out, stderr=err
+        )
         try:
             exit_code = process.wait(deadline_s)
         except subprocess.TimeoutExpired:

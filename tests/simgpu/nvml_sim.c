@@ -54,7 +54,7 @@ static int enter(const char *call, Gpu *g) {
     if (g) __atomic_add_fetch(&g->calls, 1, __ATOMIC_RELAXED);
     return faults(call, g);
 }
-/* NONSENSE succeeds, with every byte of the answer set to 0x7f. */
+/* NONSENSE succeeds, with every byte of the answer set to 0x7f. A call that gives only a handle ignores it. */
 #define ANSWER(g, out, size) do { \
     int code = enter(__func__, g); \
     if (code == NONSENSE) { memset(out, 0x7f, size); return OK; } \
@@ -115,7 +115,7 @@ int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { ENTER(0); __atomic_sub_fetch(&users, 1, __ATOMIC_RELAXED); return OK; }
 const char *nvmlErrorString(int code) { return "Simulated error"; }
 
-int nvmlSystemGetDriverVersion(char *out, unsigned n) { ENTER(0); return text(out, n, state->driver); }
+int nvmlSystemGetDriverVersion(char *out, unsigned n) { ANSWER(0, out, n - 1); return text(out, n, state->driver); }
 int nvmlSystemGetNVMLVersion(char *out, unsigned n) {
     ENTER(0);
     snprintf(out, n, "%u.%s", state->cuda / 1000, state->driver);
@@ -138,12 +138,12 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, Gpu **out) {
     return NOT_FOUND;
 }
 
-int nvmlDeviceGetName(Gpu *g, char *out, unsigned n) { ENTER(g); return text(out, n, g->name); }
-int nvmlDeviceGetUUID(Gpu *g, char *out, unsigned n) { ENTER(g); return text(out, n, g->uuid); }
+int nvmlDeviceGetName(Gpu *g, char *out, unsigned n) { ANSWER(g, out, n - 1); return text(out, n, g->name); }
+int nvmlDeviceGetUUID(Gpu *g, char *out, unsigned n) { ANSWER(g, out, n - 1); return text(out, n, g->uuid); }
 int nvmlDeviceGetCudaComputeCapability(Gpu *g, int *a, int *b) { ANSWER(g, a, 4); *a = g->major; *b = g->minor; return OK; }
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } Pci;
 int nvmlDeviceGetPciInfo_v3(Gpu *g, Pci *out) {
-    ENTER(g);
+    ANSWER(g, out, sizeof *out);
     *out = (Pci){.bus = 4 + g->index};
     snprintf(out->legacy, 16, "0000:%02X:00.0", out->bus & 255);
     snprintf(out->bus_id, 32, "00000000:%02X:00.0", out->bus);
@@ -169,7 +169,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Gpu *g, unsigned i, Gpu **out) {
     return NOT_FOUND;
 }
 int nvmlDeviceGetMigMode(Gpu *g, unsigned *current, unsigned *pending) {
-    ENTER(g);
+    ANSWER(g, current, 4);
     if (g->minor != 0 || g->major < 8) return UNSUPPORTED;
     *current = *pending = g->mig;
     return OK;
@@ -199,7 +199,7 @@ int nvmlDeviceGetPowerManagementLimitConstraints(Gpu *g, unsigned *low, unsigned
 }
 typedef struct { uint32_t id, scope; int64_t stamp, latency; uint32_t type, code; uint64_t value; } Field;
 int nvmlDeviceGetFieldValues(Gpu *g, int n, Field *fields) {
-    ENTER(g);
+    ANSWER(g, &fields->value, 8);
     for (Field *f = fields; f < fields + n; f++) {
         struct timespec wall;
         clock_gettime(CLOCK_REALTIME, &wall);
@@ -233,7 +233,7 @@ int nvmlDeviceGetMemoryInfo_v2(Gpu *g, uint64_t out[5]) {
     out[1] = g->total; out[2] = g->reserved; out[4] = held(g); out[3] = out[1] - out[2] - out[4];
     return OK;
 }
-int nvmlDeviceGetTemperature(Gpu *g, int sensor, unsigned *out) { ENTER(g); *out = g->celsius; return OK; }
+int nvmlDeviceGetTemperature(Gpu *g, int sensor, unsigned *out) { ANSWER(g, out, 4); *out = g->celsius; return OK; }
 int nvmlDeviceGetTemperatureV(Gpu *g, int out[3]) { ANSWER(g, out + 2, 4); out[2] = g->celsius; return OK; }
 int nvmlDeviceGetTemperatureThreshold(Gpu *g, int kind, unsigned *out) { ENTER(g); *out = kind ? 89 : 92; return OK; }
 int nvmlDeviceGetClockInfo(Gpu *g, int kind, unsigned *out) { ANSWER(g, out, 4); *out = kind == 2 ? 2619 : g->mhz; return OK; }
@@ -251,28 +251,34 @@ int nvmlDeviceGetFanSpeed(Gpu *g, unsigned *out) { return nvmlDeviceGetFanSpeed_
 int nvmlDeviceGetPcieThroughput(Gpu *g, int way, unsigned *out) { ENTER(g); usleep(20000); *out = percent(g) * 10000; return OK; }
 
 typedef struct { unsigned pid; uint64_t bytes; unsigned gpu_instance, compute_instance; } Process;
-int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *g, unsigned *count, Process *out) {
-    ENTER(g);
+static int processes(const char *call, Gpu *g, unsigned *count, Process *out) {
+    int code = enter(call, g);
+    if (code > 0) return code;
     if (g->mig_private) return DENIED;
     unsigned n = 0, room = out ? *count : 0;
     for (Holder *h = g->holders; h < g->holders + PROCESSES; h++) {
         if (!h->bytes) continue;
         if (n < room) out[n] = (Process){h->pid, g->wddm ? UINT64_MAX : h->bytes, -1, -1};
+        if (n < room && code == NONSENSE) memset(out + n, 0x7f, sizeof *out);
         n++;
     }
     *count = n;
     return n > room ? TOO_SMALL : OK;
 }
+int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *g, unsigned *n, Process *out) { return processes(__func__, g, n, out); }
+int nvmlDeviceGetComputeRunningProcesses_v2(Gpu *g, unsigned *n, Process *out) { return processes(__func__, g, n, out); }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(Gpu *g, unsigned *count, Process *out) { ENTER(g); *count = 0; return OK; }
 
 typedef struct { unsigned pid; uint64_t stamp; unsigned sm, memory, encoder, decoder; } Activity;
 int nvmlDeviceGetProcessUtilization(Gpu *g, Activity *out, unsigned *count, uint64_t since) {
-    ENTER(g);
+    int code = enter(__func__, g);
+    if (code > 0) return code;
     if (g->mig || g->parent || g->wddm) return UNSUPPORTED;
     unsigned n = 0, room = out ? *count : 0;
     for (Holder *h = g->holders; h < g->holders + PROCESSES; h++) {
         if (!h->bytes || !h->util) continue;
         if (n < room) out[n] = (Activity){h->pid, since + 1, h->util};
+        if (n < room && code == NONSENSE) memset(out + n, 0x7f, sizeof *out);
         n++;
     }
     *count = n;
@@ -299,12 +305,13 @@ int nvmlDeviceGetRemappedRows(Gpu *g, unsigned *corrected, unsigned *uncorrected
 typedef struct { Gpu *gpu; double t; } Sample;
 typedef struct { unsigned id, code; double value; const char *about[3]; } Metric;
 typedef struct { unsigned version, count; Sample *first, *second; Metric metrics[]; } Metrics;
-int nvmlGpmQueryDeviceSupport(Gpu *g, unsigned out[2]) { ENTER(g); out[1] = g->major == 9 || g->major == 10; return OK; }
+int nvmlGpmQueryDeviceSupport(Gpu *g, unsigned out[2]) { ANSWER(g, out + 1, 4); out[1] = g->major == 9 || g->major == 10; return OK; }
 int nvmlGpmSampleAlloc(Sample **out) { ENTER(0); *out = calloc(1, sizeof **out); return OK; }
 int nvmlGpmSampleFree(Sample *sample) { ENTER(0); free(sample); return OK; }
 int nvmlGpmSampleGet(Gpu *g, Sample *out) { ENTER(g); *out = (Sample){g, now()}; return g->major >= 9 ? OK : UNSUPPORTED; }
 int nvmlGpmMetricsGet(Metrics *get) {
-    ENTER(0);
+    int code = enter(__func__, 0);
+    if (code > 0) return code;
     Gpu *g = get->first->gpu;
     double span = get->second->t - get->first->t;
     if (!g || span <= 0.1) return INVALID;
@@ -312,12 +319,13 @@ int nvmlGpmMetricsGet(Metrics *get) {
     for (Metric *m = get->metrics; m < get->metrics + get->count; m++) {
         m->code = m->id == 2 || m->id == 5 || m->id == 10 ? OK : UNSUPPORTED;
         m->value = util * (m->id == 2 ? g->sm_share : m->id == 5 ? g->tensor_share : g->dram_share);
+        if (code == NONSENSE) memset(&m->value, 0x7f, 8);
     }
     return OK;
 }
 
 typedef struct { uint8_t cluster[16]; unsigned status, clique; uint8_t state; } Fabric;
-int nvmlDeviceGetGpuFabricInfo(Gpu *g, Fabric *out) { ENTER(g); out->status = 0; out->state = g->fabric; return OK; }
+int nvmlDeviceGetGpuFabricInfo(Gpu *g, Fabric *out) { ANSWER(g, out, sizeof *out); out->status = 0; out->state = g->fabric; return OK; }
 
 ABSENT(nvmlDeviceGetSamples)
 ABSENT(nvmlDeviceGetC2cModeInfoV)

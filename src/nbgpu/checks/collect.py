@@ -5,22 +5,22 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
+import time
 from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 
 import nbgpu
 from nbgpu import children, frameworks
-from nbgpu.checks import benchmark, kernel, packages, placement, privacy, targets
+from nbgpu.checks import benchmark, kernel, packages, placement, privacy, targets, timeouts
 from nbgpu.checks.targets import Target
 from nbgpu.model import visibility
 from nbgpu.model.decode import decode
 from nbgpu.model.facts import Facts, FrameworkFacts
-from nbgpu.sensors import cuda
+from nbgpu.sensors import cuda, inventory
 
 Progress = Callable[[Facts, str], None]
 """Told the facts so far, and what is being done next."""
 
-_INIT_DEADLINE_S = 4.0
 _VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
     "CUDA_DEVICE_ORDER",
@@ -40,8 +40,10 @@ def collect(
 ) -> Facts:
     """Raises NbgpuError for an unknown framework or GPU. `own_pids` count as this process, with their children."""
     chosen = _frameworks(names)
-    placement.deadline_s()
+    timeouts.probe_s()
+    began = time.perf_counter()
     facts = survey(own_pids)
+    cuda_deadline_s = timeouts.cuda_s(len(facts.gpus), time.perf_counter() - began)
     facts.frameworks = chosen
     facts.variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     mark_visible(facts)
@@ -50,34 +52,36 @@ def collect(
     facts.software, facts.other_environments = packages.own(), packages.others()
     facts.place.python, facts.place.has_pip = sys.executable, placement.location("pip") is not None
     if not facts.driver.hung:
-        facts.cuda = cuda.ask_driver(os.environ)
+        facts.cuda = cuda.ask_driver(os.environ, cuda_deadline_s)
     mark_visible(facts)
     if gpus and facts.gpus:
         facts.asked_gpus = [gpu.index for gpu in visibility.select(facts.gpus, gpus)]
     chosen_targets = targets.choose(facts)
-    _try_context(facts, chosen_targets)
+    _try_context(facts, chosen_targets, cuda_deadline_s)
     for framework in chosen:
         if framework.installed:
             _probe(facts, framework, chosen_targets, progress)
     if with_bench:
         facts.bench = benchmark.run(
-            facts, chosen_targets, lambda: survey(own_pids), lambda doing: progress(facts, doing)
+            facts, chosen_targets, lambda: survey(own_pids, facts), lambda doing: progress(facts, doing)
         )
     return privacy.scrub(facts)
 
 
-def _try_context(facts: Facts, chosen: list[Target]) -> None:
+def _try_context(facts: Facts, chosen: list[Target], deadline_s: float) -> None:
     """Allocate and copy with the driver alone, which tells its faults from a framework's."""
     target = next((target for target in chosen if not target.skip), None)
-    if target and facts.cuda and facts.cuda.uuids and not danger_now(target):
-        trial = cuda.ask_driver(placement.pinned(target), allocate=True)
+    if target and facts.cuda and facts.cuda.uuids and not danger_now(facts, target):
+        trial = cuda.ask_driver(placement.pinned(target), deadline_s, allocate=True)
         facts.cuda = dataclasses.replace(trial, uuids=facts.cuda.uuids)
 
 
-def survey(own_pids: Sequence[int] = ()) -> Facts:
-    """The machine and its GPUs, as they are now."""
-    question = {"own_pids": [os.getpid(), *own_pids], "init_deadline_s": _INIT_DEADLINE_S}
-    outcome = children.ask("nbgpu.checks.survey", question, _INIT_DEADLINE_S + 8)
+def survey(own_pids: Sequence[int] = (), earlier: Facts | None = None) -> Facts:
+    """The machine and its GPUs, as they are now. What hung in an `earlier` survey is not waited for again."""
+    deadline_s = timeouts.nvml_s()
+    skip = inventory.unanswered(earlier.driver, earlier.gpus) if earlier else []
+    question = {"own_pids": [os.getpid(), *own_pids], "init_deadline_s": deadline_s, "skip": skip}
+    outcome = children.ask("nbgpu.checks.survey", question, deadline_s + 8)
     why = " ".join([f"the survey of the GPUs {outcome.ending}", *outcome.stderr.splitlines()[-1:]])
     said = {"system": {}, "driver": {"error": why, "hung": outcome.exit_code is None}, "gpus": []}
     for answer in outcome.answers:
@@ -87,9 +91,9 @@ def survey(own_pids: Sequence[int] = ()) -> Facts:
     return facts
 
 
-def danger_now(target: Target) -> str | None:
+def danger_now(earlier: Facts, target: Target) -> str | None:
     """Probes take a while, and a job may have started since the first look."""
-    facts = survey()
+    facts = survey(earlier=earlier)
     for gpu in facts.gpus:
         for part in gpu.parts:
             if part.uuid == target.part.uuid:
@@ -120,7 +124,7 @@ def _probe(facts: Facts, framework: FrameworkFacts, chosen: list[Target], progre
 
     def before(target: Target) -> str | None:
         progress(facts, f"Probing {title} on {target.device}")
-        return danger_now(target)
+        return danger_now(facts, target)
 
     if facts.driver.hung or (facts.cuda and facts.cuda.hung):  # every probe would hang in turn, even on the CPU
         framework.state, framework.placement = "done", placement.skipped("the GPU", "the driver does not answer")

@@ -9,24 +9,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from nbgpu import children
+from nbgpu.checks import timeouts
 from nbgpu.checks.targets import Target
 from nbgpu.frameworks import FRAMEWORKS
 from nbgpu.frameworks.base import OPS
 from nbgpu.model.decode import decode
-from nbgpu.model.errors import NbgpuError
 from nbgpu.model.facts import FrameworkFacts, Library, Placement, ProbeState
 
 _NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _VERBOSE = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "dso_loader=1"}
 """TensorFlow names the libraries that it cannot load only when asked to."""
 _HIDDEN = {"CUDA_VISIBLE_DEVICES": "-1"}
-
-
-def deadline_s() -> float:
-    text = os.environ.get("NBGPU_PROBE_TIMEOUT", "90")
-    if not text.replace(".", "", 1).isdecimal() or not float(text):
-        raise NbgpuError(f"NBGPU_PROBE_TIMEOUT must be a number of seconds, not {text!r}.")
-    return float(text)
 
 
 def location(name: str) -> Path | None:
@@ -45,7 +38,7 @@ def ask(module: str, name: str, question: Mapping[str, object], env: Mapping[str
     # A site folder is on the helper's path anyway, where it belongs: after the standard library.
     first = [str(folder)] if folder and not folder.name.endswith("-packages") else []
     question = {"framework": name, **question}
-    return children.ask(module, question, deadline_s(), first=first, env={**env, **_NO_PREALLOCATION, **_VERBOSE})
+    return children.ask(module, question, timeouts.probe_s(), first=first, env={**env, **_NO_PREALLOCATION, **_VERBOSE})
 
 
 def pinned(target: Target) -> dict[str, str]:
@@ -117,7 +110,7 @@ def _run(
     elif "libraries" not in said:
         state = "hung" if outcome.exit_code is None else "crashed"
         step = f"the {said['trying'][1]}" if "trying" in said else "start-up" if "version" in said else "the import"
-        ending = f"gave no answer within {deadline_s():g} s" if state == "hung" else outcome.ending
+        ending = f"gave no answer within {timeouts.probe_s():g} s" if state == "hung" else outcome.ending
         error = f"the probe {ending}, during {step}"
     if error:
         facts.error = facts.error or error

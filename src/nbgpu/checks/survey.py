@@ -21,7 +21,7 @@ from nbgpu.sensors.system import describe_system
 def main() -> None:
     answers, question = children.Answers(), json.load(sys.stdin)
     answers.send({"system": asdict(describe_system(Cgroup()))})
-    driver, gpus, _ = inventory.describe(inventory.FIELDS, question["init_deadline_s"])
+    driver, gpus, _ = inventory.describe(inventory.FIELDS, question["init_deadline_s"], question["skip"])
     for gpu in gpus:
         for process in (process for part in gpu.parts for process in part.processes or []):
             _identify(process, question["own_pids"])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from nbgpu import frameworks
-from nbgpu.checks import collect, placement
+from nbgpu.checks import collect, timeouts
 from nbgpu.cluster.engine import Engine, NodeError
 from nbgpu.deadline import gather
 from nbgpu.model.decode import decode
@@ -26,7 +26,7 @@ def collect_all(
     """The notebook's own machine is left out, unless it is also a node."""
     wanted = [each.name for each in frameworks.named(names) or frameworks.imported()]
     facts = replace(collect.survey(), driver=Driver(), gpus=[], place=Place())
-    nodes, limit_s = engine.first_nodes(), _PROBES_ALLOWED_FOR * placement.deadline_s()
+    nodes, limit_s = engine.first_nodes(), _PROBES_ALLOWED_FOR * timeouts.probe_s()
     facts.nodes = [NodeFacts(node.name, node.expects_gpu) for node in nodes]
     progress(facts, f"Checking {count(len(nodes), 'node')}")
     question = {"frameworks": wanted, "gpus": gpus, "bench": bench, "limit_s": limit_s}

@@ -64,4 +64,4 @@ def _mark_visible(gpus: list[Gpu], order: Order) -> None:
 @functools.cache
 def _cuda_order(visible_devices: str | None, device_order: str | None) -> list[str] | None:
     wanted = {**os.environ, "CUDA_VISIBLE_DEVICES": visible_devices, "CUDA_DEVICE_ORDER": device_order}
-    return cuda.ask_driver({name: value for name, value in wanted.items() if value is not None}).uuids
+    return cuda.ask_driver({name: value for name, value in wanted.items() if value is not None}, _INIT_DEADLINE_S).uuids

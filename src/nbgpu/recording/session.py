@@ -10,21 +10,24 @@ from nbgpu.model.devices import Driver
 from nbgpu.model.errors import NbgpuError
 from nbgpu.model.findings import Unavailable
 from nbgpu.model.records import Devices, End, Host, Status
+from nbgpu.recording import gaps
+from nbgpu.recording.clock import Clock
 from nbgpu.recording.discovery import discover
+from nbgpu.recording.gaps import Gap
 from nbgpu.recording.log import Log
+from nbgpu.recording.meter import Meter
 from nbgpu.recording.order import Order
-from nbgpu.recording.ticker import Ticker
-from nbgpu.recording.track import Clock, Track
+from nbgpu.recording.ticker import Tickers
+from nbgpu.recording.track import Track
 from nbgpu.sensors.cgroup import Cgroup
+from nbgpu.sensors.counter import EnergyCounter
 from nbgpu.sensors.gpu import GpuSensor
 from nbgpu.sensors.host import HostSensor
-from nbgpu.sensors.inventory import NO_ANSWER
+from nbgpu.sensors.nvml import NO_ANSWER
 from nbgpu.sensors.system import describe_system
 from nbgpu.sensors.tree import ProcessTree
 
 _OPEN_DEADLINE_S = 2.0
-_CLOSE_DEADLINE_S = 2.4
-"""Two steps of the slowest energy counter."""
 
 
 class Session:
@@ -33,9 +36,9 @@ class Session:
         self.path = Path(order.path) if order.path else None
         self.log = Log(self.path, order.header_line.encode())
         self._clock = Clock(order.interval_s, order.may_fold, order.ticks_per_row)
-        self._tracks: list[Track] = []
-        self._ticker = Ticker([], self.log, self._clock)
-        self._left_behind: list[Ticker] = []
+        self._tickers = Tickers(self.log, self._clock)
+        self._meters: list[Meter] = []
+        self._gaps: list[Gap] = []
         self._described = False
         self._refusal: NbgpuError | None = None
         self._finder = threading.Thread(target=self._find_gpus, daemon=True)
@@ -44,20 +47,20 @@ class Session:
         """Start sampling, and give the time that counts as 0. Raises NbgpuError for a GPU that is not there."""
         deadline = time.perf_counter() + _OPEN_DEADLINE_S
         self._tree.adopt(self._order.other_pids)
-        self._finder.start()
         cgroup = Cgroup()
         system = describe_system(cgroup)
         self.log.add(Host(system))
-        self._follow(
-            Track(HostSensor(self._tree, cgroup, system, lambda: len(self._tracks) == 1), self.log, self._clock)
-        )
+        host = HostSensor(self._tree, cgroup, system, lambda: not self._meters)
+        self._tickers.add(Track(host, self.log, self._clock))
+        self._finder.start()
         if self._order.origin is None:
             self._finder.join(max(0.0, deadline - time.perf_counter()))
-            for track in list(self._tracks):
-                track.ready.wait(max(0.0, deadline - time.perf_counter()))
+            for meter in list(self._meters):
+                meter.ready.wait(max(0.0, deadline - time.perf_counter()))
+        host.start()
         self._clock.origin = self._order.origin or time.perf_counter()
         self._clock.started.set()
-        self._ticker.start()
+        self._tickers.start()
         if self._refusal:
             self.discard()
             raise self._refusal
@@ -67,21 +70,17 @@ class Session:
         self._stop(ended)
         if not self._described:
             self._describe(Devices(Driver(error=NO_ANSWER, hung=True), [], NO_ANSWER))
-        for track in list(self._tracks):
-            for entry in track.unavailable():
-                self.log.add(entry)
+        parts: list[Track | Meter] = [*self._tickers.tracks, *self._meters]
+        missing = self._gaps + [gap for part in parts for gap in part.gaps()]
+        for gap in missing:
+            self.log.add(gap.entry)
+        if warning := gaps.warning(missing):
+            self.log.add(warning)
         self.log.add(End(round(max(0.0, ended - self._clock.origin), 6), status, error))
         self.log.close()
 
     def rescue(self) -> None:
-        """If a sensor keeps the ticker waiting, leave that one with it and give the others a new ticker."""
-        slow = self._ticker.stuck_on()
-        if slow and len(self._ticker.tracks) > 1:
-            old, self._ticker = self._ticker, Ticker(self._ticker.tracks, self.log, self._clock)
-            old.tracks = [slow]
-            self._ticker.tracks.remove(slow)
-            self._left_behind.append(old)
-            self._ticker.start()
+        self._tickers.rescue()
 
     def discard(self) -> None:
         self.log.close(keep=False)
@@ -90,24 +89,16 @@ class Session:
     @property
     def stuck(self) -> bool:
         """After the end: whether a thread is still inside the driver."""
-        return self._finder.is_alive() or any(track.is_alive() for track in self._tracks)
+        return self._tickers.stuck or any(thread.is_alive() for thread in (self._finder, *self._meters))
 
     def _stop(self, ended: float) -> None:
         self._finder.join(max(0.0, self._clock.origin + 0.5 - time.perf_counter()))
         self._clock.ended = ended
         self._clock.stopped.set()
-        for ticker in [self._ticker, *self._left_behind]:
-            ticker.stop()
         now = time.perf_counter()
-        for track, deadline in [(track, now + _CLOSE_DEADLINE_S - track.busy_for()) for track in self._tracks]:
-            track.join(max(0.0, deadline - time.perf_counter()))
-        if self._ticker.is_alive():
-            self._ticker.join(0.1)
-
-    def _follow(self, track: Track) -> None:
-        track.start()
-        self._tracks.append(track)
-        self._ticker.tracks.append(track)
+        self._tickers.finish()
+        for meter in list(self._meters):
+            meter.finish(now)
 
     def _describe(self, devices: Devices) -> None:
         self._described = True
@@ -125,8 +116,12 @@ class Session:
             return
         self._describe(devices)
         for gpu in devices.gpus:
-            if gpu.index in handles:
-                sensor = GpuSensor(gpu, handles[gpu.index], self._tree, wait=self._order.origin is None)
-                self._follow(Track(sensor, self.log, self._clock))
-            else:
-                self.log.add(Unavailable("gpu", gpu.label, gpu.fault or NO_ANSWER))
+            if gpu.index not in handles:
+                self._gaps.append(Gap("gpu", gpu.label, gpu.fault or NO_ANSWER, is_fault=True))
+                continue
+            self._gaps += [Gap(name, gpu.label, why) for name, why in gpu.missing.items() if why == NO_ANSWER]
+            counter = EnergyCounter(handles[gpu.index], gpu, wait=self._order.origin is None)
+            meter = Meter(counter, gpu.label, self.log, self._clock)
+            meter.start()
+            self._meters.append(meter)
+            self._tickers.add(Track(GpuSensor(gpu, handles[gpu.index], self._tree), self.log, self._clock))

@@ -7,15 +7,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nbgpu.model.records import Counter
-
 
 class Unreadable(Exception):
-    """A reading that could not be taken. The message is the reason that the user sees."""
+    """A reading that could not be taken. The message is the reason that the user sees.
 
-    def __init__(self, reason: str, code: int | None = None) -> None:
+    `is_fault` tells a hang or a device out of service from a reading that this machine just does not offer.
+    """
+
+    def __init__(self, reason: str, code: int | None = None, *, is_fault: bool = False) -> None:
         super().__init__(reason)
-        self.code = code
+        self.code, self.is_fault = code, is_fault
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Channel:
     read: Callable[[], Mapping[str, float]]
     every_s: float = 0.0
     """The shortest time between readings; 0 is every tick."""
+    optional: bool = False
+    """Whether it is normal for it to give nothing."""
 
     @classmethod
     def single(cls, metric: str, read: Callable[[], float], every_s: float = 0.0) -> Channel:
@@ -33,29 +36,19 @@ class Channel:
 
 
 class Sensor:
-    """One GPU, or the host. Each is read on a thread of its own. Times are `time.perf_counter()` readings."""
+    """One GPU, or the host. Only its channels and `close` may block."""
 
     device = ""
     scope = "host"
+    silence = Unreadable("the system did not answer in time")
 
     def __init__(self) -> None:
         self.channels: list[Channel] = []
         self.missing: dict[str, str] = {}
         """Metrics known to be absent, with the reason."""
 
-    def open(self) -> list[Counter]:
-        """Just before the profile starts. May wait briefly."""
-        return []
-
-    def start(self) -> None:
-        """At the moment that the profile starts."""
-
-    def tick(self) -> list[Counter]:
-        return []
-
-    def close(self, ended: float) -> list[Counter]:
-        """Just after the profile ended. May wait briefly."""
-        return []
+    def close(self) -> None:
+        """After the last reading. A channel that hangs may still be inside its call."""
 
 
 def system_path(path: str) -> Path:

@@ -13,11 +13,8 @@ from nbgpu.libcuda import LIBRARY, device_uuids, error_name, mapped_libraries
 from nbgpu.model.decode import decode
 from nbgpu.model.devices import CudaDriver
 
-_DEADLINE_S = 20.0
-"""A healthy cuInit can take ten seconds on a large node without persistence mode."""
 
-
-def ask_driver(env: Mapping[str, str], *, allocate: bool = False, deadline_s: float = _DEADLINE_S) -> CudaDriver:
+def ask_driver(env: Mapping[str, str], deadline_s: float, *, allocate: bool = False) -> CudaDriver:
     """Initialise and list the devices. Only with `allocate` is a context made, on the first of them."""
     outcome = children.ask(__name__, allocate, deadline_s, env=env)
     answer = decode(CudaDriver, outcome.answers[-1]) if outcome.answers else CudaDriver()

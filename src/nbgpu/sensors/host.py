@@ -39,6 +39,7 @@ class HostSensor(Sensor):
         self._before = self._cpu_state()
 
     def start(self) -> None:
+        """At the moment that the profile starts."""
         self._before = self._cpu_state()
         for zone in self._zones.values():
             with contextlib.suppress(Unreadable):  # the zone's channel reports it

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,9 @@ from nbgpu.model import metrics
 from nbgpu.model.devices import Driver, Gpu, GpuProcess, MigInstance
 from nbgpu.sensors import nvml
 from nbgpu.sensors.base import Unreadable
-from nbgpu.sensors.nvml import Handle, call, sane
+from nbgpu.sensors.nvml import NO_ANSWER, SILENCE, Handle, call, sane
 
-NO_ANSWER = "the NVIDIA driver did not answer in time"
 _FIELD_DEADLINE_S = 1.5
-_DEVICE_ERRORS = (8, 15, 16)
 
 
 def _named(names: tuple[str, ...], number: int) -> str:
@@ -31,7 +29,7 @@ def _capability(handle: Handle) -> str:
 
 def _pci_address(handle: Handle) -> str:
     info = call("DeviceGetPciInfo", handle)
-    return f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"
+    return f"{info.domain:04x}:{sane(info.bus, 0, 255):02x}:{sane(info.device, 0, 31):02x}.0"
 
 
 def _fans(handle: Handle) -> list[int]:
@@ -49,12 +47,19 @@ def _processes(handle: Handle) -> list[GpuProcess]:
     return [GpuProcess(pid, held) for pid, held in nvml.processes(handle).items()]
 
 
+def _mig_enabled(handle: Handle) -> bool:
+    return bool(sane(call("DeviceGetMigMode", handle)[0], 0, 1))
+
+
 def mig_handles(handle: Handle) -> list[Handle]:
     found = []
-    if call("DeviceGetMigMode", handle)[0]:
+    if _mig_enabled(handle):
         for slot in range(sane(call("DeviceGetMaxMigDeviceCount", handle), 0, 64)):
-            with contextlib.suppress(Unreadable):  # an empty slot, or another container's instance
+            try:
                 found.append(call("DeviceGetMigDeviceHandleByIndex", handle, slot))
+            except Unreadable as error:
+                if error.code not in (nvml.NOT_FOUND, nvml.NO_PERMISSION):  # an empty slot, or another container's
+                    raise
     return found
 
 
@@ -122,7 +127,7 @@ FIELDS: dict[str, Callable[[Handle], Any]] = {
     "compute_mode": lambda h: _named(
         ("default", "exclusive", "prohibited", "exclusive"), call("DeviceGetComputeMode", h)
     ),
-    "mig_enabled": lambda h: bool(sane(call("DeviceGetMigMode", h)[0], 0, 1)),
+    "mig_enabled": _mig_enabled,
     "mig_instances": lambda h: [_mig_instance(instance) for instance in mig_handles(h)],
     "ecc_enabled": lambda h: bool(sane(call("DeviceGetEccMode", h)[0], 0, 1)),
     "ecc_corrected_errors": lambda h: sane(call("DeviceGetTotalEccErrors", h, 0, 0), 0, 2**48),
@@ -133,34 +138,57 @@ FIELDS: dict[str, Callable[[Handle], Any]] = {
 }
 
 
-def describe(fields: Iterable[str], init_deadline_s: float) -> tuple[Driver, list[Gpu], dict[int, Handle]]:
-    """The driver, the GPUs with `fields` filled in, and the handles of those within reach, by index."""
-    number = gather({"count": _count}, init_deadline_s).get("count")
+_VERSIONS: dict[str, Callable[[], str]] = {
+    "version": partial(nvml.text, "SystemGetDriverVersion"),
+    "cuda_version": nvml.cuda_version,
+}
+
+
+def describe(
+    fields: Iterable[str], init_deadline_s: float, skip: Collection[str] = ()
+) -> tuple[Driver, list[Gpu], dict[int, Handle]]:
+    """The driver, the GPUs with `fields` filled in, and the handles of those within reach, by index.
+
+    The calls in `skip`, which comes from `unanswered`, count as hung without being made.
+    """
+
+    def ask(calls: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+        results = gather(
+            {key: partial(nvml.twice, each) for key, each in calls.items() if key not in skip}, _FIELD_DEADLINE_S
+        )
+        return {key: results.get(key, SILENCE) for key in calls}
+
+    number = gather({"count": partial(nvml.twice, _count)}, init_deadline_s).get("count")
     if number is None:
         return Driver(error=NO_ANSWER, hung=True), [], {}
     if isinstance(number, Exception):
         return Driver(error=str(number), error_code=getattr(number, "code", None)), [], {}
     gpus, fields = [Gpu(index) for index in range(number)], list(fields)
     handles = {}
-    found = gather({at: partial(call, "DeviceGetHandleByIndex", at) for at in range(number)}, _FIELD_DEADLINE_S)
-    for gpu in gpus:
-        handle = found.get(gpu.index, Unreadable(NO_ANSWER))
+    found = ask({f"{at} handle": partial(call, "DeviceGetHandleByIndex", at) for at in range(number)})
+    for gpu, handle in zip(gpus, found.values(), strict=True):
         if isinstance(handle, Exception):
             gpu.error_code, gpu.fault = getattr(handle, "code", None), str(handle)
             gpu.missing = dict.fromkeys(fields, gpu.fault)
         else:
             handles[gpu.index] = handle
-    calls: dict[object, Callable[[], Any]] = {
-        (index, name): partial(FIELDS[name], handle) for index, handle in handles.items() for name in fields
-    }
-    calls.update({"version": partial(nvml.text, "SystemGetDriverVersion"), "cuda_version": nvml.cuda_version})
-    results = gather(calls, _FIELD_DEADLINE_S)
+    results = ask(
+        {f"{at} {name}": partial(FIELDS[name], handle) for at, handle in handles.items() for name in fields} | _VERSIONS
+    )
     for index in handles:
         for name in fields:
-            _fill(gpus[index], name, results.get((index, name), Unreadable(NO_ANSWER)))
-    versions = [results.get(name) for name in ("version", "cuda_version")]
-    version, cuda = (value if isinstance(value, str) else None for value in versions)
+            _fill(gpus[index], name, results[f"{index} {name}"])
+    version, cuda = (results[name] if isinstance(results[name], str) else None for name in _VERSIONS)
     return Driver(version, cuda, simulated=nvml.is_simulated()), gpus, handles
+
+
+def unanswered(driver: Driver, gpus: list[Gpu]) -> list[str]:
+    """The calls that a second description need not wait for."""
+    return [
+        *(name for name in _VERSIONS if getattr(driver, name) is None),
+        *(f"{gpu.index} handle" for gpu in gpus if gpu.fault == NO_ANSWER),
+        *(f"{gpu.index} {name}" for gpu in gpus for name, why in gpu.missing.items() if why == NO_ANSWER),
+    ]
 
 
 def _count() -> int:
@@ -174,7 +202,7 @@ def _fill(gpu: Gpu, name: str, value: object) -> None:
         return
     gpu.missing[name] = str(value)
     code = value.code if isinstance(value, Unreadable) else None
-    if code in _DEVICE_ERRORS:
+    if code in nvml.DEVICE_ERRORS:
         gpu.error_code, gpu.fault = code, str(value)
     if name == "memory_total_bytes" and code == nvml.NOT_SUPPORTED:
         gpu.shares_ram = True

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
+import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from nbgpu.model.errors import first_line
 from nbgpu.sensors.base import Unreadable
 
 NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND, FUNCTION_NOT_FOUND = 3, 4, 6, 13
+DEVICE_ERRORS = (8, 15, 16)
+SILENCE = Unreadable("the NVIDIA driver did not answer in time", is_fault=True)
+NO_ANSWER = str(SILENCE)
 SM_CLOCK, MEMORY_CLOCK = 1, 2
 _INSTANT_POWER_FIELD = 186
+_HIGHEST_PID = 2**22 if sys.platform == "linux" else 2**31
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 _REASONS = {
     NOT_SUPPORTED: "not supported by this GPU",
@@ -31,6 +37,7 @@ _REASONS = {
 }
 
 Handle = Any
+T = TypeVar("T")
 
 
 class Memory(NamedTuple):
@@ -65,7 +72,9 @@ def call(name: str, *arguments: object) -> Any:
 def _translated(error: Exception) -> Unreadable:
     code = getattr(error, "value", None)
     if isinstance(code, int):
-        return Unreadable(_REASONS.get(code, f"the NVIDIA driver reports error {code}"), code)
+        return Unreadable(
+            _REASONS.get(code, f"the NVIDIA driver reports error {code}"), code, is_fault=code in DEVICE_ERRORS
+        )
     return Unreadable(f"pynvml failed ({first_line(error)})")
 
 
@@ -80,6 +89,15 @@ def either(new: Callable[[], Any], old: Callable[[], Any]) -> Any:
             return old()
         except Unreadable as second:
             raise (error if error.code == NOT_SUPPORTED else second) from None
+
+
+def twice(read: Callable[[], T]) -> T:
+    """For what a whole profile or check depends on: drivers fail a single call now and then."""
+    try:
+        return read()
+    except Unreadable:
+        time.sleep(0.008)
+        return read()
 
 
 def sane(value: Any, low: float, high: float) -> Any:
@@ -100,7 +118,11 @@ def is_simulated() -> bool:
 
 def text(name: str, *arguments: object) -> str:
     value = call(name, *arguments)
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    # The `pynvml` distribution before 11.5, which shadows ours where it is installed, gives bytes.
+    said = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if not said or not said.isprintable():
+        raise Unreadable("the driver gave unreadable text")
+    return said
 
 
 def cuda_version() -> str:
@@ -170,9 +192,11 @@ def processes(handle: Handle) -> dict[int, int | None]:
     )
     held: dict[int, int | None] = {}
     for entry in listed:
-        if 0 < entry.pid < 2**31:
+        if 0 < entry.pid <= _HIGHEST_PID:
             known = entry.usedGpuMemory is not None and 0 < entry.usedGpuMemory < 2**44
             held[entry.pid] = (held.get(entry.pid) or 0) + entry.usedGpuMemory if known else held.get(entry.pid)
+    if listed and not held:
+        raise Unreadable("the driver lists processes without their PIDs")
     return held
 
 

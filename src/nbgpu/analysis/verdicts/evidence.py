@@ -17,6 +17,7 @@ from nbgpu.model.units import GIB, seconds, shorten
 
 _WAITS = re.compile(r"\.(item|cpu|numpy|tolist|synchronize|block_until_ready|asnumpy|cuda|to)\(")
 _IN_USE_PCT = 2
+_LEAST_MEASURED = 0.8
 
 
 @dataclass
@@ -34,10 +35,16 @@ class Evidence:
         self.subject = summary.recording.header.subject
         self.stacks = lines.seconds_by_stack(summary.recording)
         self.host = next((host for host in summary.hosts if host.name == LOCAL), None)
-        self.measured = [(gpu, each) for gpu, each in summary.pairs if each.util_mean_pct is not None]
+        self.measured = [pair for pair in summary.pairs if self._is_measured(pair[0])]
         # A job that takes one of eight visible GPUs is judged by that one.
         self.used = [pair for pair in self.measured if self._is_ours(*pair)]
         self.util = statistics.fmean(each.util_mean_pct or 0 for _, each in self.used) if self.used else 0.0
+
+    def _is_measured(self, gpu: Gpu) -> bool:
+        """Readings that broke off early say nothing of the rest of the run."""
+        util = self.recording.of_gpu(gpu, "gpu_util")
+        slack_s = max(1.0, self.recording.header.interval_s)
+        return util is not None and util.t[-1] >= _LEAST_MEASURED * self.summary.duration_s - slack_s
 
     def _is_ours(self, gpu: Gpu, figures: GpuSummary) -> bool:
         own = figures.own_memory_peak_bytes or figures.allocator_peak_bytes or 0

@@ -53,7 +53,7 @@ def _fault(code: str, message: str, facts: Facts, fix: str | None, *evidence: st
 
 def _hung(facts: Facts) -> Finding | None:
     if facts.driver.hung or _cuda(facts).hung:
-        fix = "Run the check again, in case the driver was only slow to start. If it still hangs: "
+        fix = "In case it is only slow to start, check again with `NBGPU_DRIVER_TIMEOUT=60` set. If it still hangs: "
         return _fault("driver-hung", "The NVIDIA driver does not answer.", facts, fix + on_the_host(facts, "reboot"))
     return None
 
