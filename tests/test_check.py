@@ -133,6 +133,25 @@ def test_mig_instances_are_listed_and_probed_without_rights_on_their_gpu(sim):
     assert probed(env) == [second.uuid.decode()]
 
 
+def test_a_mig_instance_that_is_held_in_exclusive_mode_is_skipped(sim, stranger):
+    machine, env = sim("A100", cupy=True)
+    instance = machine.add_mig_instance(0, gib=10)
+    instance.compute_mode = 3
+    instance.hold(GIB, pid=stranger)
+    report = check(simgpu.with_cuda(env, [instance]), "cupy")
+    assert "exclusive mode" in report["frameworks"][0]["placement"][0]["detail"]
+    assert probed(env) == []
+
+
+def test_a_failed_import_is_quoted_by_its_cause(sim, tmp_path):
+    banner = (
+        "raise ImportError('\\n====\\nFailed to import CuPy.\\n\\nSee the guide.') from ImportError('no such symbol')"
+    )
+    (tmp_path / "cupy.py").write_text(banner)
+    report = check({**sim("T4")[1], "PYTHONPATH": str(tmp_path)}, "cupy")
+    assert report["findings"][0]["evidence"][0] == "ImportError: no such symbol"
+
+
 @pytest.mark.parametrize(
     ("fault", "state", "said"),
     [

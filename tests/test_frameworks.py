@@ -42,7 +42,7 @@ def test_looking_at_imported_frameworks_initialises_none(env):
         with nbgpu.profile() as p:
             answers = [each.in_use() or bool(each.allocators()) for each in frameworks.imported()]
         tf_up = bool(context.context_safe() and context.context_safe()._initialized)
-        started = [xla_bridge.backends_are_initialized(), tf_up, torch.cuda.is_initialized()]
+        started = [bool(xla_bridge._backends), tf_up, torch.cuda.is_initialized()]
         print(json.dumps([answers, started, sorted(p.to_dict()["environment"]["frameworks"])]))
         """,
     )

@@ -117,6 +117,45 @@ def test_the_torch_build_suits_driver_and_gpu(capability, driver, installed, exp
     assert fixes.torch_build(facts) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "python", "driver", "expected"),
+    [
+        ("jax", "3.10.13", "13.0", "jax[cuda12]==0.6.2"),
+        ("jax", "3.11.7", "13.0", "jax[cuda13]==0.10.2"),
+        ("onnxruntime", "3.10.13", "13.0", "onnxruntime-gpu[cuda,cudnn]==1.23.*"),
+        ("onnxruntime", "3.14.0", "13.0", "onnxruntime-gpu[cuda,cudnn]==1.32.*"),
+        ("onnxruntime", "3.11.7", "12.4", "onnxruntime-gpu[cuda,cudnn]==1.26.*"),
+        ("onnxruntime", "3.12.1", "11.8", "onnxruntime-gpu==1.18.*"),
+        ("onnxruntime", "3.13.0", "11.8", None),
+    ],
+)
+def test_an_install_line_names_a_release_that_exists_for_this_python(name, python, driver, expected):
+    facts = changed(healthy(name, "8.0", driver), system__python=python, framework__version=None)
+    fix = fixes.install(facts, name)
+    assert (fix and fix.split('"')[1]) == expected
+
+
+@pytest.mark.parametrize(("driver", "preloads"), [("12.4", True), ("11.8", False)])
+def test_preloading_is_advised_only_for_a_release_that_can(driver, preloads):
+    facts = failing(healthy("onnxruntime", "8.0", driver, "11.8"), "libcudnn.so.8: cannot open shared object file")
+    (finding,) = judge(facts)
+    assert (finding.code, "preload_dlls" in finding.fix) == ("ort-cuda-major-mismatch", preloads)
+
+
+def test_the_last_tensorflow_for_windows_is_not_taken_for_a_cuda_64_build():
+    facts = failing(healthy("tensorflow"), "Could not load dynamic library 'cudnn64_8.dll'", system__platform="win32")
+    facts.software.builds["tensorflow"] = Build("2.10.1", "64_112", True)
+    assert codes(changed(facts, framework__version="2.10.1", framework__build={"cuda": "64_112"})) == [
+        "tf-missing-libs"
+    ]
+
+
+def test_an_old_jaxlib_tells_its_cuda_by_its_version():
+    facts = failing(healthy("jax", "8.0", "11.8"), "RuntimeError: Unknown backend: 'gpu' requested")
+    facts.software.packages = {"jax": "0.4.20", "jaxlib": "0.4.20+cuda12.cudnn89"}
+    assert codes(facts) == ["driver-too-old"]
+
+
 def test_a_wheel_newer_than_the_table_is_judged_by_what_it_says():
     facts = failing(healthy("torch", "13.0", "14.0", "14.0", "sm_130"), "", "skipped", framework__version="3.4.0")
     assert codes(facts) == ["not-verified"]

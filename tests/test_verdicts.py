@@ -1,9 +1,13 @@
 """Verdicts on real cells. The simulator plays the GPU; test_hardware_verdicts.py has each case's twin."""
 
+import json
+
 import pytest
 
+import nbgpu
+from nbgpu.model.records import Software, as_line, as_record
 from simgpu import GIB
-from support import codes, need_modules, profiled
+from support import FIXTURES, codes, need_modules, profiled
 
 LOOP = "end = time.time() + 3\nwhile time.time() < end:\n"
 LOADER = """
@@ -73,7 +77,11 @@ def test_many_tiny_operations_and_none_on_the_gpu(torch_kernel):
             "tensorflow",
             "tensorflow.function(lambda x: [x @ x for _ in range(300)]).get_concrete_function(numpy.eye(size))",
         ),
-        ("torch", "torch._dynamo.reset(); torch.compile(lambda x: x.sin() @ x, backend='eager')(torch.eye(size))"),
+        (
+            "torch",
+            "import torch._dynamo; torch._dynamo.reset(); torch.compile(lambda x: x.sin() @ x, "
+            "backend='eager')(torch.eye(size))",
+        ),
     ],
 )
 def test_compiling_again_and_again(sim, name, step):
@@ -137,6 +145,17 @@ TORCH_SAYS = (
     "CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total capacity of 14.75 GiB of which 1.1 GiB is free. "
     "Of the allocated memory 9.5 GiB is allocated by PyTorch, and {} is reserved by PyTorch but unallocated."
 )
+
+
+@pytest.mark.parametrize(
+    ("version", "option"), [("2.0.1+cu117", "max_split_size_mb"), ("2.1.0", "expandable_segments")]
+)
+def test_the_fix_for_fragmentation_is_an_option_that_this_torch_knows(tmp_path, version, option):
+    *lines, end = (FIXTURES / "recording-1.nbgpu").read_bytes().splitlines(keepends=True)
+    error = "OutOfMemoryError: " + TORCH_SAYS.format("3.90 GiB")
+    ending = [as_record(Software({"torch": version})), {**json.loads(end), "status": "error", "error": error}]
+    (tmp_path / "run.nbgpu").write_bytes(b"".join([*lines, *map(as_line, ending)]))
+    assert option in {each.code: each.fix for each in nbgpu.load(tmp_path / "run.nbgpu").findings}["fragmentation"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from dataclasses import asdict
 from nbgpu import children, libcuda
 from nbgpu.frameworks import FRAMEWORKS
 from nbgpu.frameworks.base import OPS, Framework, Matrix
+from nbgpu.model.errors import first_line
 from nbgpu.model.facts import Library, Placement
 from nbgpu.model.units import shorten
 
@@ -62,7 +63,9 @@ def place(framework: Framework, op: str, device: str) -> Placement:
 
 
 def describe(error: Exception) -> str:
-    return shorten(f"{type(error).__name__}: {error}".strip(), 2000)
+    """A failed import leads with its cause, since CuPy buries that under a banner of advice."""
+    cause = [first_line(error.__cause__)] if isinstance(error, ImportError) and error.__cause__ else []
+    return shorten("\n".join([*cause, f"{type(error).__name__}: {error}".strip()]), 2000)
 
 
 def _matches(result: Matrix, expected: Matrix) -> bool:

@@ -43,10 +43,11 @@ def danger(facts: Facts, gpu: Gpu, part: Gpu | MigInstance) -> str | None:
         return gpu.fault or f"it cannot be identified ({gpu.missing.get('uuid')})"
     if gpu.mig_enabled and part is gpu:
         return "MIG is on and it has no instance"
-    if gpu.compute_mode == "prohibited":
+    mode = part.compute_mode or gpu.compute_mode  # under MIG each instance has its own
+    if mode == "prohibited":
         return "its compute mode prohibits all work"
     occupied = part.processes is None or bool(part.processes)
-    if gpu.compute_mode == "exclusive" and (occupied or bool(gpu.util_pct)):
+    if mode == "exclusive" and (occupied or bool(gpu.util_pct)):
         return "it is held in exclusive mode"
     free = part.memory_free_bytes
     if gpu.shares_ram:

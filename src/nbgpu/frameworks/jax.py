@@ -19,6 +19,11 @@ def _device_name(device: Any) -> str:
     return f"{kind}:{device.id}"
 
 
+def _device_of(array: Any) -> str:
+    """`array.device` is a method in older releases, and an attribute in newer ones."""
+    return _device_name(next(iter(array.devices())))
+
+
 class Jax(Framework):
     name, title = "jax", "JAX"
     activities: ClassVar = {
@@ -48,7 +53,7 @@ class Jax(Framework):
                 result = jax.lax.conv(a[None, None], b[None, None], (1, 1), "VALID")[0, 0]
             else:
                 result = a @ b if op == "matmul" else a * b
-        return result.tolist(), _device_name(next(iter(result.devices())))
+        return result.tolist(), _device_of(result)
 
     def matmul_workload(self, precision: str, size: int, device: str) -> Workload:
         jax = self.module
@@ -67,7 +72,8 @@ class Jax(Framework):
         return Workload(lambda: -resident, jax.block_until_ready)
 
     def in_use(self) -> bool:
-        return bool(sys.modules["jax._src.xla_bridge"].backends_are_initialized())
+        # Older releases lack backends_are_initialized(), which also waits for a start-up that is under way.
+        return bool(sys.modules["jax._src.xla_bridge"]._backends)
 
     def allocators(self) -> dict[int, Allocator]:
         each = ((device.local_hardware_id, device.memory_stats()) for device in (self._gpus() if self.in_use() else []))
@@ -85,9 +91,7 @@ class Jax(Framework):
         # _arrays, unlike addressable_shards, caches nothing on the user's array. A buffer's address would wait for it.
         parts = [] if array.is_deleted() else array._arrays
         return [
-            Storage(
-                part.unsafe_buffer_pointer() if part.is_ready() else id(part), _device_name(part.device), part.nbytes
-            )
+            Storage(part.unsafe_buffer_pointer() if part.is_ready() else id(part), _device_of(part), part.nbytes)
             for part in parts
         ]
 

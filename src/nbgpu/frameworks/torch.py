@@ -15,6 +15,7 @@ class Torch(Framework):
         "torch.utils.data.dataloader:_try_get_data": "data-workers",
         "torch._dynamo.convert_frame": "compile",
         "torch._inductor.compile_fx": "compile",
+        "triton.compiler:compile": "compile",
         "triton.compiler.compiler:compile": "compile",
     }
 

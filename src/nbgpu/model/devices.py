@@ -63,6 +63,7 @@ class MigInstance:
     memory_free_bytes: int | None = None
     processes: list[GpuProcess] | None = None
     cuda_ordinal: int | None = None
+    compute_mode: str | None = None
 
 
 @dataclass

@@ -47,6 +47,10 @@ def _processes(handle: Handle) -> list[GpuProcess]:
     return [GpuProcess(pid, held) for pid, held in nvml.processes(handle).items()]
 
 
+def _compute_mode(handle: Handle) -> str:
+    return _named(("default", "exclusive", "prohibited", "exclusive"), call("DeviceGetComputeMode", handle))
+
+
 def _mig_enabled(handle: Handle) -> bool:
     return bool(sane(call("DeviceGetMigMode", handle)[0], 0, 1))
 
@@ -71,6 +75,8 @@ def _mig_instance(handle: Handle) -> MigInstance:
         instance.memory_total_bytes, _, instance.memory_free_bytes = nvml.memory(handle)
     with contextlib.suppress(Unreadable):
         instance.processes = _processes(handle)
+    with contextlib.suppress(Unreadable):
+        instance.compute_mode = _compute_mode(handle)
     return instance
 
 
@@ -124,9 +130,7 @@ FIELDS: dict[str, Callable[[Handle], Any]] = {
     "pcie_generation_max": lambda h: sane(call("DeviceGetMaxPcieLinkGeneration", h), 1, 16),
     "pcie_width": lambda h: sane(call("DeviceGetCurrPcieLinkWidth", h), 1, 64),
     "pcie_width_max": lambda h: sane(call("DeviceGetMaxPcieLinkWidth", h), 1, 64),
-    "compute_mode": lambda h: _named(
-        ("default", "exclusive", "prohibited", "exclusive"), call("DeviceGetComputeMode", h)
-    ),
+    "compute_mode": _compute_mode,
     "mig_enabled": _mig_enabled,
     "mig_instances": lambda h: [_mig_instance(instance) for instance in mig_handles(h)],
     "ecc_enabled": lambda h: bool(sane(call("DeviceGetEccMode", h)[0], 0, 1)),

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from nbgpu.analysis import series as stats
 from nbgpu.analysis.summary import GpuSummary, Summary
-from nbgpu.model.devices import LOCAL, Gpu
+from nbgpu.model.devices import LOCAL, Gpu, version_tuple
 from nbgpu.model.findings import Finding
 from nbgpu.model.recording import Recording, Series
 from nbgpu.model.units import MIB, listing, seconds, size, size_of
@@ -81,7 +81,10 @@ def exhaustion(summary: Summary) -> Iterator[Finding]:
     yield Finding("oom", "error", f"{gpu.label} ran out of memory{wanted}: {cause}.", evidence, fix)
     if fragmented:
         message = f"{size(stranded)} was reserved but unused, in pieces too small for the request."
-        fix = "Restart with `PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True`."
+        old = (0,) < version_tuple(recording.software.frameworks.get("torch")) < (2, 1)  # refuses the better option
+        fix = (
+            f"Restart with `PYTORCH_CUDA_ALLOC_CONF={'max_split_size_mb:128' if old else 'expandable_segments:True'}`."
+        )
         yield Finding("fragmentation", "warning", message, [], fix)
 
 

@@ -35,6 +35,10 @@ def capabilities(facts: Facts) -> list[tuple[int, ...]]:
     return [gpu.capability for gpu in facts.candidates or facts.gpus if gpu.capability]
 
 
+def _python_version(facts: Facts) -> tuple[int, ...]:
+    return version_tuple(facts.system.python)[:2]
+
+
 def is_windows(facts: Facts) -> bool:
     return facts.system.platform == "win32"
 
@@ -104,7 +108,7 @@ def torch_build(facts: Facts) -> tuple[str, str] | None:
     torch, build = table()["torch"], facts.software.builds.get("torch")
     exact = version_tuple(build.version if build else None)
     have = exact[:2] if len(exact) > 1 else version_tuple(torch["default"])
-    first = version_tuple(torch["first_for_python"].get(dotted(version_tuple(facts.system.python)[:2])))
+    first = version_tuple(torch["first_for_python"].get(dotted(_python_version(facts))))
     driver = driver_cuda(facts) or (13, 0)
     releases = [version for version in map(version_tuple, torch["releases"]) if version >= first]
     for release in sorted(releases, key=lambda each: (abs(100 * (each[0] - have[0]) + each[1] - have[1]), -each[1])):
@@ -154,14 +158,18 @@ def _requirement(facts: Facts, name: str) -> str | None:
     # Staying with the CUDA major of an installed torch keeps a single cuDNN in the environment.
     torch = facts.software.builds.get("torch")
     major = cuda_major(facts, 12 if torch and version_tuple(torch.cuda)[:1] == (12,) else 13)
-    if name == "onnxruntime" and major:
-        return f"onnxruntime-gpu{'[cuda,cudnn]' if major > 11 else ''}=={known[str(major)]}.*"
+    running = _python_version(facts)
+    for release in known["releases"] if name == "onnxruntime" and major else ():
+        first, last = version_tuple(release.get("first_python")), version_tuple(release.get("last_python", "99"))
+        if release["cuda"] <= major and (not running or first <= running <= last):
+            return f"onnxruntime-gpu{'[cuda,cudnn]' if release['cuda'] > 11 else ''}=={release['version']}.*"
     if not major or major < 12:
         return None
     if name == "tensorflow":
         version = dotted(have[:2]) if have >= version_tuple(known["first_for_cuda_12"]) else known["default"]
         return f"tensorflow[and-cuda]=={version}.*"
     if name == "jax":
-        version = have if have >= (0, 4, 30) else version_tuple(known["default"])
+        default = known["last_for_python"].get(dotted(running), known["default"])
+        version = have if have >= (0, 4, 30) else version_tuple(default)
         return f"jax[cuda{major if version >= version_tuple(known['first_for_cuda_13']) else 12}]=={dotted(version)}"
     return f"cupy-cuda{major}x[ctk]=={known['default']}.*" if name == "cupy" else None

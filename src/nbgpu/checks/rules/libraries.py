@@ -141,7 +141,10 @@ def _onnxruntime(facts: Facts, framework: FrameworkFacts) -> Finding | None:
     cuda = built_for(facts, framework)
     cause = f"this build needs the libraries of CUDA {cuda[0]}" if cuda else "this build needs other CUDA libraries"
     fix = fixes.install(facts, "onnxruntime")
-    fix = fix and f"{fix} {_PRELOAD}"
+    if fix and "[cuda,cudnn]" in fix:  # the release for CUDA 11 can neither install its libraries nor preload them
+        fix += f" {_PRELOAD}"
+    elif fix:
+        fix += " It needs CUDA 11.8 and cuDNN 8 installed as well."
     return fault("ort-cuda-major-mismatch", framework, f"{cause}, which are not here", evidence, fix)
 
 

@@ -45,11 +45,13 @@ def has_gpu_build(environment: Environment, name: str) -> bool | None:
 def built_for(facts: Facts, framework: FrameworkFacts) -> tuple[int, ...]:
     """The CUDA version of the build, from the wheel itself where it says."""
     build = facts.software.builds.get(framework.name)
-    if stated := version_tuple(framework.build.get("cuda") or (build.cuda if build else None)):
+    said = framework.build.get("cuda") or (build and build.cuda) or ""
+    if stated := version_tuple(re.sub(r"^64_(\d+)(\d)$", r"\1.\2", said)):  # TensorFlow on Windows says 64_112 for 11.2
         return stated
-    majors = [
-        int(major) for name in family(facts.software, framework.name) for major in re.findall(r"cuda(\d\d)", name)
-    ]
+    names = family(facts.software, framework.name)
+    if framework.name == "jax":  # before the plugins, the build was in jaxlib's version: 0.4.20+cuda12.cudnn89
+        names.append(facts.software.packages.get("jaxlib", ""))
+    majors = [int(major) for name in names for major in re.findall(r"cuda(\d\d)", name)]
     if framework.name == "tensorflow" and build and build.gpu:
         return (
             (12,)
