@@ -66,12 +66,12 @@ def check(env, *arguments):
     return report
 
 
-def script(env, code, cwd=None):
+def script(env, code, cwd=None, wrapper=()):
     """Run code that ends by printing JSON. `gpu` is the first simulated GPU, if there is one."""
     prelude = "import json, os, sys, time, nbgpu\n"
     if "SIMGPU_STATE" in env:
         prelude += "import simgpu; machine = simgpu.attach(); gpu = machine.gpus[0]\n"
-    command = [sys.executable, "-c", prelude + textwrap.dedent(code)]
+    command = [*wrapper, sys.executable, "-c", prelude + textwrap.dedent(code)]
     done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, encoding="utf-8", timeout=500)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr, done.stderr

@@ -1,6 +1,10 @@
 """JupyterLab and exported pages, in headless Chromium."""
 
+import json
 import re
+import shutil
+import subprocess
+from contextlib import closing
 
 import nbformat
 import pytest
@@ -8,6 +12,7 @@ from nbconvert import HTMLExporter
 
 import lab
 from nbgpu.views import plotly_js
+from support import FIXTURES
 
 pytestmark = pytest.mark.browser
 SETUP = "%load_ext nbgpu\nimport os, time, simgpu\ngpu = simgpu.attach().gpus[0]"
@@ -136,3 +141,53 @@ def test_markup_stays_text_in_the_card_the_chart_its_hover_label_and_the_export(
         assert area.locator("img[src=x], a[href*='//x'], mjx-container").count() == 0
         assert page.evaluate("window.ran") is None
     assert exported.title().startswith(MARKUP[:40])
+
+
+def with_markup(value, key=None):
+    """Every string that is free text, in the JSON of a saved file."""
+    if isinstance(value, dict):
+        return {name: with_markup(each, name) for name, each in value.items()}
+    if isinstance(value, list):
+        return [with_markup(each, key) for each in value]
+    fixed = ("type", "status", "severity", "state", "role", "metric", "host", "device", "uuid", "id", "owner", "scope")
+    return MARKUP + value if isinstance(value, str) and key not in fixed else value
+
+
+def test_markup_in_a_loaded_file_or_a_process_name_stays_text(chromium, sim, tmp_path):
+    lines = (FIXTURES / "recording-1.nbgpu").read_bytes().splitlines()
+    (tmp_path / "a.nbgpu").write_text("".join(json.dumps(with_markup(json.loads(line))) + "\n" for line in lines))
+    (tmp_path / "a.json").write_text(json.dumps(with_markup(json.loads((FIXTURES / "check-1.json").read_bytes()))))
+    name = "<img src=x>"
+    (tmp_path / name).symlink_to(shutil.which("cat"))
+    machine, env = sim("T4", cupy=True)
+    machine.gpus[0].name = MARKUP.encode()
+    cells = [
+        "%gpuprofile show a.nbgpu",
+        "%gpucompare a.nbgpu a.nbgpu",
+        "nbgpu.load('a.nbgpu').save('a.html'); nbgpu.load('a.json')",
+        "%gpucheck cupy --all",
+        "%gpumem",
+    ]
+    with (
+        subprocess.Popen([tmp_path / name], stdin=subprocess.PIPE) as other,
+        closing(lab.Lab(chromium, tmp_path, env)) as jupyter,
+    ):
+        machine.gpus[0].hold(2**30, pid=other.pid)
+        jupyter.new("a.ipynb", SETUP + "\nimport nbgpu", *cells, until_told())
+        for at, text in enumerate([None, MARKUP[:30], MARKUP[:30], MARKUP[:30], name, name]):
+            jupyter.run(at)
+            if text:
+                jupyter.output(at).locator(".nbgpu", has_text=text).first.wait_for()
+        jupyter.run(len(cells) + 1, wait=False)
+        jupyter.page.locator(".nbgpu-live .legendtext", has_text=MARKUP[:30]).wait_for(state="attached")
+        (tmp_path / "stop").touch()
+        jupyter.wait_idle()
+        exported = chromium.new_page(offline=True)
+        exported.goto((tmp_path / "a.html").as_uri())
+        for page, area in ((jupyter.page, jupyter.output(1)), (exported, exported.locator("body"))):
+            area.scroll_into_view_if_needed()
+            area.locator(".nsewdrag").first.hover(force=True)
+            area.locator(".hoverlayer", has_text=MARKUP[:30]).wait_for(state="attached")
+            assert area.locator(".infolayer .legendtext", has_text=MARKUP[:30]).count() == 1
+            assert page.locator("img[src=x], a[href*='//x'], mjx-container").count() == 0
+            assert page.evaluate("window.ran") is None

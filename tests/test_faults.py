@@ -2,14 +2,16 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 
 import psutil
 import pytest
 
-from support import codes, gone, nbgpu_command, profiled, samplers, script, wait_until
+from support import codes, gone, nbgpu_command, need, profiled, samplers, script, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 OURS = "[t.name for t in __import__('threading').enumerate() if t.name.startswith('nbgpu')]"
@@ -174,6 +176,43 @@ def test_a_disk_that_fills_up_loses_nothing_and_spares_the_old_file(sim, tmp_pat
     assert (codes(run), run["gpus"][0]["energy_j"]) == (["not-saved", "gpu-bound"], pytest.approx(126, rel=0.05))
     assert (tmp_path / "old.nbgpu").read_text() == "precious"
     assert not list(tmp_path.glob(".nbgpu-*"))
+
+
+def on_a_disk_of_its_own(env, folder, options, code):
+    """Run `code` with its home, its working folder and every temporary folder on one small file system."""
+    unshare = ["unshare", "--mount", "--map-root-user"]
+    need(shutil.which("unshare") and not subprocess.run([*unshare, "true"]).returncode, "mount namespaces")
+    folder.mkdir()
+    mount = ["sh", "-c", f'mount -t tmpfs -o {options} none "$0" && cd "$0" && exec "$@"', folder]
+    env = {**env, "NBGPU_HOME": f"{folder}/cache", "TMPDIR": str(folder)}
+    prelude = "import tempfile; tempfile.tempdir = os.getcwd()\n"
+    return script(env, prelude + textwrap.dedent(code), wrapper=[*unshare, *mount])
+
+
+USE_IT_ALL = """
+    with nbgpu.profile() as p:
+        FILL
+        gpu.run(2.5)
+    try:
+        p.save("run.nbgpu")
+    except nbgpu.NbgpuError as error:
+        print(json.dumps([str(error), p.to_dict(), nbgpu.check("cupy").ok, os.listdir()]))
+    """
+
+
+@pytest.mark.parametrize(
+    ("options", "fill", "said", "left"),
+    [
+        ("size=64k", "os.system('cat /dev/zero >big 2>/dev/null')", "No space left", ["big", "cache"]),
+        ("ro", "pass", "Read-only file system", []),
+    ],
+)
+def test_a_disk_that_is_really_full_or_read_only(sim, tmp_path, options, fill, said, left):
+    code = USE_IT_ALL.replace("FILL", fill)
+    error, run, checked, files = on_a_disk_of_its_own(sim("T4", cupy=True)[1], tmp_path / "disk", options, code)
+    assert (said in error, said in run["findings"][0]["message"]) == (True, True)
+    assert (codes(run), run["gpus"][0]["energy_j"]) == (["not-saved", "gpu-bound"], pytest.approx(158, rel=0.05))
+    assert (checked, sorted(files)) == (True, left)
 
 
 def test_spaces_and_other_scripts_in_paths_and_names(env, tmp_path):

@@ -30,23 +30,35 @@ def test_a_cpu_build_does_not_pass_by_falling_back(sim, name):
     assert not report["ok"]
 
 
-def test_looking_at_imported_frameworks_initialises_none(env):
-    need_modules("torch", "tensorflow", "jax")
-    state = script(
-        env,
-        """
-        import jax, tensorflow, torch
-        from jax._src import xla_bridge
-        from tensorflow.python.eager import context
+STARTED = {
+    "torch": "torch.cuda.is_initialized()",
+    "tensorflow": "getattr(sys.modules['tensorflow.python.eager.context'].context_safe(), '_initialized', False)",
+    "jax": "bool(jax._src.xla_bridge._backends)",
+}
+
+
+@pytest.mark.parametrize("name", STARTED)
+def test_looking_at_an_imported_framework_does_not_initialise_it(env, name):
+    need_modules(name)
+    code = f"""
+        import {name}
         from nbgpu import frameworks
         with nbgpu.profile() as p:
             answers = [each.in_use() or bool(each.allocators()) for each in frameworks.imported()]
-        tf_up = bool(context.context_safe() and context.context_safe()._initialized)
-        started = [bool(xla_bridge._backends), tf_up, torch.cuda.is_initialized()]
-        print(json.dumps([answers, started, sorted(p.to_dict()["environment"]["frameworks"])]))
-        """,
-    )
-    assert state == [[False] * 3, [False] * 3, ["jax", "tensorflow", "torch"]]
+        print(json.dumps([answers, {STARTED[name]}, list(p.to_dict()["environment"]["frameworks"])]))
+        """
+    assert script(env, code) == [[False], False, [name]]
+
+
+def test_jax_is_seen_to_be_in_use_and_its_arrays_are_found(env):
+    need_modules("jax")
+    code = """
+        import jax
+        from nbgpu.frameworks import FRAMEWORKS
+        ours, x = FRAMEWORKS["jax"], jax.numpy.ones(1000).block_until_ready()
+        print(json.dumps([ours.in_use(), isinstance(x, ours.array_type()), [each[1:3] for each in ours.storages(x)]]))
+        """
+    assert script(env, code) == [True, True, [["cpu", 4000]]]
 
 
 def test_queued_jax_work_is_awaited(env):

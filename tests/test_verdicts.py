@@ -79,7 +79,7 @@ def test_many_tiny_operations_and_none_on_the_gpu(torch_kernel):
         ),
         (
             "torch",
-            "import torch._dynamo; torch._dynamo.reset(); torch.compile(lambda x: x.sin() @ x, "
+            "import torch._dynamo; torch._dynamo.reset(); torch.compile(lambda x: [x.sin() for _ in range(100)], "
             "backend='eager')(torch.eye(size))",
         ),
     ],

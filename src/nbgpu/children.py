@@ -9,7 +9,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -86,22 +85,28 @@ def ask(
     module: str, question: object, deadline_s: float, *, first: Sequence[str] = (), env: Mapping[str, str] | None = None
 ) -> Outcome:
     """Run a helper once. Whatever it answered before a crash or the deadline is kept."""
-    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        given.write(json.dumps(question).encode())
-        given.seek(0)
-        process = spawn(
-            module, first=first, env=env, lifetime_s=2 * deadline_s + 10, stdin=given, stdout=out, stderr=err
-        )
-        try:
-            exit_code = process.wait(deadline_s)
-        except subprocess.TimeoutExpired:
-            exit_code = None
-        finally:
+    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)  # files would need a disk
+    process = spawn(module, first=first, env=env, lifetime_s=2 * deadline_s + 10, **pipes)
+    with contextlib.ExitStack() as stack:
+        for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
+            stack.callback(stream.close)
+        stack.callback(kill, process)
+        out, err = _exchange(process, json.dumps(question).encode(), deadline_s)
+        exit_code = process.poll()
+        if exit_code is None:
             kill(process)
-        out.seek(0)
-        err.seek(max(0, err.seek(0, os.SEEK_END) - 16_000))
-        answers = [json.loads(line[1:]) for line in out if line.startswith(MARK) and line.endswith(b"\n")]
-        return Outcome(answers, exit_code, err.read().decode(errors="replace"))
+            out, err = _exchange(process, None, 0.5)
+    lines = out.split(b"\n")[:-1]
+    answers = [json.loads(line[1:]) for line in lines if line.startswith(MARK)]
+    return Outcome(answers, exit_code, err[-16_000:].decode(errors="replace"))
+
+
+def _exchange(process: subprocess.Popen[bytes], given: bytes | None, deadline_s: float) -> tuple[bytes, bytes]:
+    """All that it has written so far."""
+    try:
+        return process.communicate(given, deadline_s)
+    except subprocess.TimeoutExpired as late:
+        return late.stdout or b"", late.stderr or b""
 
 
 MARK = b"\x1e"

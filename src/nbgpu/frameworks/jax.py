@@ -31,6 +31,7 @@ class Jax(Framework):
         "jax._src.interpreters.mlir:lower_jaxpr_to_module": "compile",
         "jax._src.interpreters.partial_eval:trace_to_jaxpr": "compile",
         "jax._src.interpreters.partial_eval:trace_to_jaxpr_dynamic": "compile",
+        "jax._src.interpreters.partial_eval:trace_to_jaxpr_nocache": "compile",
     }
 
     def _gpus(self) -> list[Any]:

@@ -95,13 +95,17 @@ class Torch(Framework):
                     found.append(Storage(*where, tensor is gradient, has_graph))
         return found
 
+    def _switch_to(self, index: int) -> None:
+        """The current device is per thread. Left at 0, it could get a context when torch switches back to it."""
+        # Under TORCH_CUDA_CHECK_STRAY_CONTEXT, set_device() objects to a process that uses several.
+        self.module._C._cuda_setDevice(index)
+
     def empty_cache(self) -> None:
         for index in self._devices()[:1]:
-            self.module.cuda.set_device(index)
+            self._switch_to(index)
             self.module.cuda.empty_cache()
 
     def synchronize(self) -> None:
         for index in self._devices():
-            # The current device is per thread. Left at 0, it could get a context when torch switches back to it.
-            self.module.cuda.set_device(index)
+            self._switch_to(index)
             self.module.cuda.synchronize()
