@@ -76,43 +76,6 @@ def wall(isolated):
             yield "nbgpu, added to a short cell by `%gpuprofile on`", f"{1000 * footer:.1f}"
 
 
-LOOPS = {
-    "pure Python": ("", "total = 0\nfor i in range(15_000_000): total += i & 3"),
-    "torch on the CPU": (
-        "import torch; torch.set_num_threads(1); x = torch.randn(64, 256)\n"
-        "net = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1))\n"
-        "sgd = torch.optim.SGD(net.parameters(), lr=1e-6)",
-        "for i in range(3000): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
-    ),
-}
-
-
-def pairs(env, folder, tool, loop):
-    setup, work = LOOPS[loop]
-    clocks = "time.perf_counter(), time.thread_time()"
-    body = f"began = {clocks}\n{work}\ntook = [now - then for now, then in zip(({clocks}), began)]"
-    with tools.kernel(env, folder) as k:
-        k.must(f"{tools.SETUP[tool]}\n{setup}")
-        longer, kept_off = [], []
-        for at in range(10):
-            took = {}
-            for which in ("nothing", tool)[:: 1 if at % 2 else -1]:
-                k.must(tools.cell(which, body, "widget"), True)
-                took[which] = k.value("took")
-            (wall, on_cpu), (plain_wall, plain_on_cpu) = took[tool], took["nothing"]
-            longer.append(100 * (wall / plain_wall - 1))
-            kept_off.append(100 * (wall / on_cpu - plain_wall / plain_on_cpu))
-    low, median, high = statistics.quantiles(longer[1:])
-    return f"{median:+.1f}% ({low:+.0f} to {high:+.0f})", f"{statistics.median(kept_off[1:]):.1f}%"
-
-
-def slowdown(isolated):
-    """of a loop, live view on, over 9 interleaved pairs: wall time (median, quartiles), and time kept off the CPU"""
-    for loop in LOOPS:
-        for tool in ("nbgpu", "nvitop"):
-            yield loop, tool, *isolated(pairs, tool, loop)
-
-
 def held_gil(env, folder, tool):
     with tools.kernel(env, folder) as k:
         k.must(tools.SETUP[tool])
@@ -178,4 +141,4 @@ def small(isolated):
     yield "`%gpumem`'s walk over a million lists", f"{walk:.2f} s, {'complete' if complete else 'cut short'}"
 
 
-SECTIONS = {each.__name__: each for each in (cpu, wall, slowdown, gil, memory, small)}
+SECTIONS = {each.__name__: each for each in (cpu, wall, gil, memory, small)}

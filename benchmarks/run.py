@@ -22,9 +22,10 @@ import cost  # noqa: E402
 import energy  # noqa: E402
 import scale  # noqa: E402
 import simgpu  # noqa: E402
+import slowdown  # noqa: E402
 
 REAL = shutil.which("nvidia-smi") is not None
-SECTIONS = {**cost.SECTIONS, **energy.SECTIONS, **scale.SECTIONS}
+SECTIONS = {**cost.SECTIONS, **slowdown.SECTIONS, **energy.SECTIONS, **scale.SECTIONS}
 
 
 def isolated(function, *arguments, gpus=None):

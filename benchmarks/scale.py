@@ -10,13 +10,11 @@ import cost
 import generated
 import nbgpu
 import tools
-from nbgpu.analysis.latest import latest
 from nbgpu.model.decode import decode
 from nbgpu.model.recording import Recording
 from nbgpu.model.records import Header
 from nbgpu.views import frontend, html
-from nbgpu.views.chart import Charter
-from nbgpu.views.figure import figure
+from nbgpu.views.live import LiveView
 from support import TESTS
 
 
@@ -41,31 +39,50 @@ def a_day(env, folder):
     return path.stat().st_size, loading, drawing, size, intact
 
 
-def updates(start_s):
-    """The time of each update, from that point of a run on, with a second's worth of new rows or a folded one."""
+class Driven(LiveView):
+    """Updated by the benchmark, and not by its own thread."""
+
+    def _keep_updating(self):
+        pass
+
+
+def updates(start_s, mode):
+    """The time of each update, from that point of a run on, at two a second."""
     lines = generated.lines(36_000)
     recording = Recording(decode(Header, json.loads(next(lines))))
-    charter, due = Charter(recording), start_s
+    view, due = Driven(recording, mode), start_s
     for line in lines:
         recording.add(json.loads(line))
-        if recording.latest_s >= due:
-            due = recording.latest_s + 1
-            yield timed(lambda: (latest(recording), json.dumps(figure(charter.chart()))))[0]
+        while recording.latest_s >= due:
+            due += 0.5
+            yield timed(view.update)[0]
 
 
-def live_updates(env, folder):
-    in_turn = list(islice(zip(updates(20), updates(32_400), strict=False), 1, 40))
-    return [statistics.median(each) for each in zip(*in_turn, strict=True)]
+def live_updates(env, folder, mode):
+    """The mean and the longest, in a minute of each. The first update of each catches up, and is left out."""
+    in_turn = list(islice(zip(updates(0.5, mode), updates(34_000, mode), strict=False), 1, 120))
+    return [(statistics.fmean(each), max(each)) for each in zip(*in_turn, strict=True)]
 
 
-def loading(env, folder, seconds):
-    path = folder / "run.nbgpu"
-    path.write_bytes(b"".join(generated.lines(seconds, fold_rows=False)))
-    nbgpu.load(path)
-    took, _ = timed(lambda: nbgpu.load(path))
-    tracemalloc.start()
-    nbgpu.load(path)
-    return path.stat().st_size, took, tracemalloc.get_traced_memory()[1]
+def loading(env, folder):
+    """Ten loads of a recording against one of ten times the length, in turn, so that both take as long to measure."""
+    paths = {count: folder / f"{count}.nbgpu" for count in (10, 1)}
+    for count, path in paths.items():
+        path.write_bytes(b"".join(generated.lines(6000 // count, fold_rows=False)))
+
+    def each_load(count):
+        return sum(timed(lambda: nbgpu.load(paths[count]))[0] for _ in range(count)) / count
+
+    def memory(path):
+        tracemalloc.start()
+        nbgpu.load(path)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    rounds = [[each_load(count) for count in paths] for _ in range(9)]
+    times = map(statistics.median, zip(*rounds, strict=True))
+    return [(path.stat().st_size, took, memory(path)) for path, took in zip(paths.values(), times, strict=True)]
 
 
 def long(isolated):
@@ -78,16 +95,13 @@ def long(isolated):
         f"loads in {load:.1f} s",
         f"peak and energy {'intact' if intact else 'LOST'}",
     )
-    first, tenth = isolated(live_updates)
-    yield "A live update", f"{1000 * first:.1f} ms in the first minute", f"{1000 * tenth:.1f} ms in the tenth hour"
-    for seconds in (600, 6000):
-        size, took, memory = isolated(loading, seconds)
-        yield (
-            f"Loading {seconds} s at full rate",
-            f"{size / 1e6:.1f} MB",
-            f"{took:.2f} s",
-            f"{memory / 1e6:.0f} MB of memory",
+    for mode in ("widget", "html"):
+        first, tenth = (
+            f"{1000 * mean:.1f} ms, at most {1000 * most:.1f}" for mean, most in isolated(live_updates, mode)
         )
+        yield f"A live update, {mode}", f"{first} in the first minute", f"{tenth} in the tenth hour"
+    for size, took, memory in isolated(loading):
+        yield f"Loading {size / 1e6:.2f} MB", f"{took:.3f} s", f"{memory / 1e6:.1f} MB of memory"
 
 
 def many_nodes(env, folder, size):

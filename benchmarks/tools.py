@@ -1,5 +1,7 @@
 """Each tool as a user would put it around a cell, sampling every 100 ms. Any energy is left in `joules`."""
 
+import math
+import statistics
 from contextlib import closing
 
 from support import Kernel
@@ -42,3 +44,10 @@ def kernel(env, folder):
 
 def cell(tool, body, live="off"):
     return AROUND[tool].format(body=body, live=live)
+
+
+def median_and_interval(values):
+    """The 95% interval comes from the ranks, so it assumes nothing about the shape of the noise."""
+    ordered = sorted(values)
+    rank = max(0, int(len(values) / 2 - 0.98 * math.sqrt(len(values))) - 1)
+    return statistics.median(ordered), ordered[rank], ordered[-1 - rank]

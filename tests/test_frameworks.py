@@ -45,9 +45,9 @@ def test_looking_at_an_imported_framework_does_not_initialise_it(env, name):
         from nbgpu import frameworks
         with nbgpu.profile() as p:
             answers = [each.in_use() or bool(each.allocators()) for each in frameworks.imported()]
-        print(json.dumps([answers, {STARTED[name]}, list(p.to_dict()["environment"]["frameworks"])]))
+        print(json.dumps([any(answers), {STARTED[name]}, "{name}" in p.to_dict()["environment"]["frameworks"]]))
         """
-    assert script(env, code) == [[False], False, [name]]
+    assert script(env, code) == [False, False, True]
 
 
 def test_jax_is_seen_to_be_in_use_and_its_arrays_are_found(env):

@@ -13,12 +13,14 @@ from nbgpu.model import units
 from nbgpu.model.recording import Recording
 from nbgpu.views import frontend, html, svg
 from nbgpu.views.blocks import Block, Figures, Statement
-from nbgpu.views.chart import Charter
+from nbgpu.views.chart import Chart, Charter
 from nbgpu.views.figure import figure
 
 _EVERY_S = 0.5
 _CPU_SHARE = 0.004
 """Updates slow down so as to stay within this share of a core, which they take from the cell."""
+_VISIBLE_GROWTH = 0.001
+"""About a pixel of the time axis. Until a run has grown by this share, only the figures above its chart change."""
 
 
 def choose(mode: str) -> str:
@@ -43,6 +45,7 @@ class LiveView:
         self._charter = Charter(recording, budget=1600)
         self._slot = frontend.Slot()
         self._widget: Any = None
+        self._picture, self._drawn_s = "", 0.0
         self._stopped = threading.Event()
         # The context tells ipykernel which cell a thread's output belongs to.
         run = contextvars.copy_context().run
@@ -66,14 +69,21 @@ class LiveView:
             self._widget.close()
 
     def update(self) -> None:
-        chart, card = self._charter.chart(), frontend.bundle(self._status())
+        chart, card = self._chart_if_grown(), frontend.bundle(self._status())
         if self._stopped.is_set():
             return
         if self._widget:
-            self._widget.show(card["text/html"], figure(chart) if chart.panels else None)
+            self._widget.show(card["text/html"], chart and figure(chart))
         else:
-            picture = html.wrap(svg.image(chart)) if chart.panels else ""
-            self._slot.update({**card, "text/html": card["text/html"] + picture})
+            self._picture = html.wrap(svg.image(chart)) if chart else self._picture
+            self._slot.update({**card, "text/html": card["text/html"] + self._picture})
+
+    def _chart_if_grown(self) -> Chart | None:
+        if self._recording.duration_s < self._drawn_s * (1 + _VISIBLE_GROWTH):
+            return None
+        chart = self._charter.chart()
+        self._drawn_s = chart.duration_s
+        return chart if chart.panels else None
 
     def _keep_updating(self) -> None:
         pause = _EVERY_S

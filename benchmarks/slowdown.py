@@ -1,0 +1,71 @@
+"""How much a tool slows the cell's own loop, from runs with and without it in turn.
+
+A shared machine halves a core's speed for a second at a time, which swamps an effect of one or two per cent. So each
+step of the loop is timed, and a second figure leaves out the stretches in which even the median step was slow. A tool
+interrupts only a few steps of a stretch, so its cost stays in.
+"""
+
+import statistics
+
+import tools
+
+LOOPS = {
+    "pure Python": ("", "total = 0\n    for i in range(12_000): total += i & 3"),
+    "torch on the CPU": (
+        "import torch; torch.set_num_threads(1); x = torch.randn(64, 256)\n"
+        "net = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1))\n"
+        "sgd = torch.optim.SGD(net.parameters(), lr=1e-6)",
+        "for i in range(3): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
+    ),
+}
+PAIRS, STEPS, STRETCH, DISTURBED = 60, 1500, 25, 1.25
+
+
+def pairs(env, folder, tool, loop):
+    """The steps' times, without the tool and with it."""
+    setup, step = LOOPS[loop]
+    # A core that has just been idle can be slower for a while, so both runs start from idle, as a user's cell does.
+    body = (
+        f"time.sleep(0.2)\nat = [time.perf_counter()]\nfor _ in range({STEPS}):\n    {step}\n    "
+        f"at.append(time.perf_counter())"
+    )
+    with tools.kernel(env, folder) as k:
+        k.must(f"{tools.SETUP[tool]}\n{setup}")
+
+        def run(which):
+            k.must(tools.cell(which, body, "widget"), True)
+            return k.value("[later - earlier for earlier, later in zip(at, at[1:])]")
+
+        run(tool)
+        orders = (1 if at % 2 else -1 for at in range(PAIRS))
+        return [[run(which) for which in ("nothing", tool)[::order]][::order] for order in orders]
+
+
+def stretches(steps):
+    return [steps[at : at + STRETCH] for at in range(0, len(steps), STRETCH)]
+
+
+def percent(runs):
+    """Over all of each run, and over its undisturbed stretches."""
+    pace = statistics.quantiles((statistics.median(each) for plain, _ in runs for each in stretches(plain)), n=10)[0]
+    calm = [
+        [[sum(each) for each in stretches(run) if statistics.median(each) < DISTURBED * pace] for run in pair]
+        for pair in runs
+    ]
+    for chosen in (runs, [pair for pair in calm if min(map(len, pair)) >= STEPS / STRETCH / 3]):
+        longer = [100 * (statistics.fmean(profiled) / statistics.fmean(plain) - 1) for plain, profiled in chosen]
+        yield (
+            "{:+.1f}% ({:+.1f} to {:+.1f}), {} pairs".format(*tools.median_and_interval(longer), len(longer))
+            if longer
+            else "no pairs"
+        )
+
+
+def slowdown(isolated):
+    """of a 1.5 s loop, live view on: the median of the pairs (95% interval), as it is and in undisturbed stretches"""
+    for loop in LOOPS:
+        for tool in ("nbgpu", "nvitop", "nothing"):
+            yield loop, tool, *percent(isolated(pairs, tool, loop))
+
+
+SECTIONS = {"slowdown": slowdown}
