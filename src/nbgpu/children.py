@@ -51,8 +51,7 @@ def limit_life(parent: int, lifetime_s: float) -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if not os.path.exists(f"/proc/{parent}"):
-            os._exit(1)
+        os.kill(parent, 0)  # raises if it died before that took effect
 
 
 def kill(process: subprocess.Popen[bytes]) -> None:
