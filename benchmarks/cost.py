@@ -45,32 +45,47 @@ def cpu(isolated):
         yield name, f"{statistics.median(each[name] - each['nothing'] for each in rounds):.2f}%"
 
 
-def added_time(env, folder, tool):
-    with tools.kernel(env, folder) as k:
+def timed(k, code):
+    began = time.perf_counter()
+    k.must(code, True)
+    return time.perf_counter() - began
 
-        def timed(code):
-            began = time.perf_counter()
-            k.must(code, True)
-            return time.perf_counter() - began
+
+def plain_cell(k):
+    return statistics.median(timed(k, "pass") for _ in range(30))
+
+
+def first_use(env, folder, tool):
+    with tools.kernel(env, folder) as k:
+        plain = plain_cell(k)
+        return timed(k, tools.SETUP[tool]) - plain, timed(k, tools.cell(tool, "pass", "widget")) - plain
+
+
+def later_use(env, folder, tool):
+    with tools.kernel(env, folder) as k:
 
         def added(seconds):
             body = f"gpu.run({seconds})" if "SIMGPU_STATE" in env and seconds else f"time.sleep({seconds})"
-            return timed(tools.cell(tool, body, "widget")) - seconds - plain
+            return timed(k, tools.cell(tool, body, "widget")) - seconds - plain
 
-        plain = statistics.median(timed("pass") for _ in range(5))
-        loading, first = timed(tools.SETUP[tool]) - plain, added(0)
+        k.must(tools.SETUP[tool])
+        plain = plain_cell(k)
+        added(0)
         later = [added(seconds) for seconds in [0, 0, 0, 0, *(0.3 + 0.113 * step for step in range(12))]]
         footer = None
         if tool == "nbgpu":
+            plain = plain_cell(k)
             k.must("%gpuprofile on")
-            footer = statistics.median(timed("pass") for _ in range(30)) - plain
-        return loading, first, statistics.median(later), max(later), footer
+            footer = plain_cell(k) - plain
+        return statistics.median(later), max(later), footer
 
 
 def wall(isolated):
-    """milliseconds to load, and added to the first cell and to 16 later ones of 0 to 1.5 s (median, longest)"""
+    """ms to load, added to the first cell of 9 kernels (median, longest), and to 16 later ones (likewise)"""
     for tool in ["nbgpu", *PEERS]:
-        *times, footer = isolated(added_time, tool)
+        loading, first = zip(*(isolated(first_use, tool) for _ in range(9)), strict=True)
+        *later, footer = isolated(later_use, tool)
+        times = statistics.median(loading), statistics.median(first), max(first), *later
         yield tool, *(f"{1000 * each:.0f}" for each in times)
         if footer is not None:
             yield "nbgpu, added to a short cell by `%gpuprofile on`", f"{1000 * footer:.1f}"

@@ -7,6 +7,7 @@ Every measurement runs in network and PID namespaces of its own, because JUmPER 
 and codecarbon calls outside hosts. That needs Linux, `unshare`, `ip`, and root or unprivileged user namespaces.
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -65,6 +66,7 @@ if __name__ == "__main__":
     elif set(sys.argv[1:]) - set(SECTIONS):
         sys.exit(f"The sections are: {', '.join(SECTIONS)}")
     else:
+        compileall.compile_dir(ROOT / "src", quiet=1)  # as pip has done for the peers
         print(f"On {'a real GPU, except where models are named' if REAL else 'the simulator'}, {os.cpu_count()} cores")
         for section in sys.argv[1:] or SECTIONS:
             print(f"\n{section}: {SECTIONS[section].__doc__}")

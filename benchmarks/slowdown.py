@@ -15,7 +15,7 @@ LOOPS = {
         "import torch; torch.set_num_threads(1); x = torch.randn(64, 256)\n"
         "net = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 1))\n"
         "sgd = torch.optim.SGD(net.parameters(), lr=1e-6)",
-        "for i in range(3): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
+        "for i in range(2): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
     ),
 }
 PAIRS, STEPS, STRETCH, DISTURBED = 60, 1500, 25, 1.25
@@ -62,9 +62,9 @@ def percent(runs):
 
 
 def slowdown(isolated):
-    """of a 1.5 s loop, live view on: the median of the pairs (95% interval), as it is and in undisturbed stretches"""
+    """of a loop of about 2 s, live view on: the median of the pairs (95% interval), as it is and in undisturbed stretches"""
     for loop in LOOPS:
-        for tool in ("nbgpu", "nvitop", "nothing"):
+        for tool in ("nbgpu", "nvitop"):
             yield loop, tool, *percent(isolated(pairs, tool, loop))
 
 

@@ -34,6 +34,11 @@ def test_without_a_gpu_it_says_why(no_gpu, kernel):
     assert kernel(no_gpu).must("%gpumem").text == "• No figures for GPU memory: no NVIDIA driver is installed."
 
 
+def test_a_bad_setting_is_a_usage_error(env, kernel):
+    ran = kernel({**env, "NBGPU_DRIVER_TIMEOUT": "long"}).run("%gpumem")
+    assert (ran.reply["ename"], "must be a number of seconds" in ran.reply["evalue"]) == ("UsageError", True)
+
+
 @pytest.fixture
 def k(env, kernel):
     need_modules("torch")

@@ -132,7 +132,8 @@ class GpuMagics(Magics):
         from nbgpu.views import frontend, memory_card
 
         given = parsing.MEMORY.parse(line)
-        frontend.show(memory_card.card(account.take(self.shell, release=given.release)))
+        with parsing.usage_errors():
+            frontend.show(memory_card.card(account.take(self.shell, release=given.release)))
 
     def _bind(self, name: str | None, value: object) -> None:
         if name:

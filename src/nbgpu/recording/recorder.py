@@ -29,9 +29,8 @@ if TYPE_CHECKING:
 
 _OPEN_DEADLINE_S = 10.0
 _REPLY_DEADLINE_S = 4.0
-_PULSE_S = 0.1
-_FINE_UNTIL_S = 2.0
-"""A short cell has its stack sampled three times as often, or it would have too few samples."""
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.033, 0.1
+"""Between these, a tenth of the time so far: a short cell needs samples, but each one stops the cell for a moment."""
 _EXCHANGE_S = 0.3
 
 
@@ -235,7 +234,7 @@ class Recorder:
         request, t, waited, described = None, 0.0, 0.0, False
         # Uneven pauses, so that the samples cannot keep step with a loop.
         for factor in itertools.cycle([0.7 + 0.6 * (step * 0.618034 % 1) for step in range(89)]):
-            pause = factor * _PULSE_S / (3 if t < _FINE_UNTIL_S else 1)
+            pause = factor * min(_LONGEST_PAUSE_S, max(_SHORTEST_PAUSE_S, t / 10))
             if self._stopping.wait(pause):
                 return
             if not self._opened:

@@ -17,7 +17,7 @@ from nbgpu.views.chart import Chart, Charter
 from nbgpu.views.figure import figure
 
 _EVERY_S = 0.5
-_CPU_SHARE = 0.004
+_CPU_SHARE = 0.003
 """Updates slow down so as to stay within this share of a core, which they take from the cell."""
 _VISIBLE_GROWTH = 0.001
 """About a pixel of the time axis. Until a run has grown by this share, only the figures above its chart change."""
