@@ -62,7 +62,7 @@ def percent(runs):
 
 
 def slowdown(isolated):
-    """of a loop of about 2 s, live view on: the median of the pairs (95% interval), as it is and in undisturbed stretches"""
+    """of a loop of about 2 s, live view on: the pairs' median (95% interval), whole and in undisturbed stretches"""
     for loop in LOOPS:
         for tool in ("nbgpu", "nvitop"):
             yield loop, tool, *percent(isolated(pairs, tool, loop))
