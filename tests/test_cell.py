@@ -183,3 +183,10 @@ def test_a_terminal_shows_text(no_gpu):
     assert "42" in done.stdout
     assert done.stdout.count("No GPU data: no NVIDIA driver is installed.") == 1
     assert "<div" not in done.stdout
+
+
+def test_options_expand_the_users_variables_whatever_their_names(k):
+    names = ["info", "raw", "lines", "found", "self", "epoch"]
+    k.must("; ".join(f"{name} = 'my {name}'" for name in names))
+    k.must("%%gpuprofile -o run " + " ".join(f"--tag '{name}={{{name}}}'" for name in names) + "\npass")
+    assert k.value("run.to_dict()['tags']") == {name: f"my {name}" for name in names}

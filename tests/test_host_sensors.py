@@ -3,13 +3,16 @@
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
+import psutil
 import pytest
 
 from nbgpu.sensors import rapl
 from nbgpu.sensors.cgroup import Cgroup
 from nbgpu.sensors.system import describe_system
-from nbgpu.sensors.tree import cpu_spent
+from nbgpu.sensors.tree import ProcessTree, cpu_spent
 from support import profiled, reasons
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -105,3 +108,32 @@ def test_root_only_and_absent_domains_are_listed(system_root, monkeypatch):
 def test_a_reaped_child_is_counted_once():
     assert cpu_spent({1: (10, 0), 2: (4, 0)}, {1: (11, 5)}) == 2
     assert cpu_spent({1: (10, 0), 2: (4, 0)}, {1: (11, 0)}) == 1  # Windows reports no children's times
+
+
+def test_a_child_whose_private_memory_is_denied_counts_by_its_resident_memory(stranger, monkeypatch):
+    def denied(process):  # as on macOS, without root
+        raise psutil.AccessDenied(process.pid)
+
+    monkeypatch.setattr(psutil.Process, "memory_full_info", denied)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda process: SimpleNamespace(rss=MIB))
+    tree = ProcessTree(os.getpid())
+    tree.adopt([stranger])
+    assert tree.memory_bytes() == 2 * MIB
+
+
+@pytest.mark.parametrize(("born", "belongs"), [(-60, False), (60, True)])
+def test_on_windows_a_process_older_than_its_parent_is_a_stranger(stranger, monkeypatch, born, belongs):
+    tree = ProcessTree(os.getpid())
+    monkeypatch.setattr(psutil.Process, "create_time", lambda process: 1000 + born * (process.pid == stranger))
+    with monkeypatch.context() as windows:
+        windows.setattr(sys, "platform", "win32")
+        tree.refresh()
+    assert (stranger in tree.members) is belongs
+
+
+@pytest.mark.parametrize("error", [OSError, TypeError, ValueError])
+def test_a_battery_that_psutil_cannot_parse_costs_only_the_power_source(monkeypatch, error):
+    monkeypatch.setattr(psutil, "sensors_battery", Mock(side_effect=error))
+    system = describe_system(Cgroup())
+    assert system.power_source is None
+    assert system.memory_limit_bytes > 0

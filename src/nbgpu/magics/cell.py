@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
@@ -92,7 +93,9 @@ class CellHooks:
         try:
             from nbgpu.magics.run import CellRun
 
-            options, body = self._shell.var_expand(found[1]), "".join(lines[found[0] + 1 :])
+            # IPython lets the locals of the frame at `depth` hide the user's variables. There is none that deep.
+            options = self._shell.var_expand(found[1], depth=sys.getrecursionlimit() - 1)
+            body = "".join(lines[found[0] + 1 :])
             blank = next(at for at, line in enumerate(lines) if line.strip())  # IPython drops these before it counts
             self._running.append((info, CellRun.start(self._shell, options, body, found[0] + 2 - blank)))
         except UsageError as error:

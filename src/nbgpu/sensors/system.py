@@ -59,7 +59,7 @@ def _processor() -> str | None:
 def _power_source() -> str | None:
     try:
         battery = psutil.sensors_battery()
-    except (AttributeError, OSError):
+    except Exception:  # psutil lacks it on some systems, and passes on whatever a battery's odd files make it raise
         return None
     if battery is None or battery.power_plugged:
         return "mains"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import time
 
@@ -33,7 +34,7 @@ class ProcessTree:
                 with contextlib.suppress(psutil.Error):
                     process = psutil.Process(pid)
                     new[pid] = process, process.ppid()
-            while joined := [pid for pid, (_, parent) in new.items() if parent in members]:
+            while joined := [pid for pid, (child, parent) in new.items() if _is_child(child, members.get(parent))]:
                 members.update({pid: new.pop(pid)[0] for pid in joined})
             self.members, self.strangers = members, (self.strangers & alive) | new.keys()
 
@@ -61,9 +62,23 @@ class ProcessTree:
             self._private = {}
             for pid, process in children.items():
                 with contextlib.suppress(psutil.Error):
-                    self._private[pid] = process.memory_full_info().uss
+                    self._private[pid] = _private_bytes(process)
             self._private_due = began + min(30, (time.perf_counter() - began) / _PRIVATE_MEMORY_SHARE)
         return self.root.memory_info().rss + sum(self._private.get(pid, 0) for pid in children)
+
+
+def _is_child(process: psutil.Process, parent: psutil.Process | None) -> bool:
+    """Windows keeps a dead parent's PID in its orphans, and may give that PID to one of ours."""
+    with contextlib.suppress(psutil.Error):
+        return parent is not None and (sys.platform != "win32" or process.create_time() >= parent.create_time())
+    return False
+
+
+def _private_bytes(process: psutil.Process) -> int:
+    try:
+        return process.memory_full_info().uss
+    except psutil.AccessDenied:  # as on macOS, whose workers are spawned and so share little
+        return process.memory_info().rss
 
 
 def cpu_spent(before: dict[int, tuple[float, float]], after: dict[int, tuple[float, float]]) -> float:
