@@ -2,7 +2,8 @@
 
 A shared machine halves a core's speed for a second at a time, which swamps an effect of one or two per cent. So each
 step of the loop is timed, and a second figure leaves out the stretches in which even the median step was slow. A tool
-interrupts only a few steps of a stretch, so its cost stays in.
+interrupts only a few steps of a stretch, so its cost stays in. Two controls show what the method can tell apart:
+nothing at all, and a timer that stops the loop for 5 ms in every 100.
 """
 
 import statistics
@@ -19,6 +20,11 @@ LOOPS = {
     ),
 }
 PAIRS, STEPS, STRETCH, DISTURBED = 60, 1500, 25, 1.25
+STALL = "a stall of 5%"
+STALLED = (
+    "import signal; signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.005))\n"
+    "signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)\n{body}\nsignal.setitimer(signal.ITIMER_REAL, 0);"
+)
 
 
 def pairs(env, folder, tool, loop):
@@ -30,10 +36,10 @@ def pairs(env, folder, tool, loop):
         f"at.append(time.perf_counter())"
     )
     with tools.kernel(env, folder) as k:
-        k.must(f"{tools.SETUP[tool]}\n{setup}")
+        k.must(f"{'' if tool == STALL else tools.SETUP[tool]}\n{setup}")
 
         def run(which):
-            k.must(tools.cell(which, body, "widget"), True)
+            k.must(STALLED.format(body=body) if which == STALL else tools.cell(which, body, "widget"), True)
             return k.value("[later - earlier for earlier, later in zip(at, at[1:])]")
 
         run(tool)
@@ -66,6 +72,8 @@ def slowdown(isolated):
     for loop in LOOPS:
         for tool in ("nbgpu", "nvitop"):
             yield loop, tool, *percent(isolated(pairs, tool, loop))
+    for control in ("nothing", STALL):
+        yield "pure Python", f"control: {control}", *percent(isolated(pairs, control, "pure Python"))
 
 
 SECTIONS = {"slowdown": slowdown}
