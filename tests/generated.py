@@ -59,10 +59,11 @@ def lines(seconds, gpus=8, fold_rows=True):
 
 
 class Cluster(Engine):
-    """Nodes of eight GPUs that answer at once, on clocks far from ours. One of them idles."""
+    """Nodes of eight GPUs that answer at once, on clocks far from ours."""
 
-    def __init__(self, size):
+    def __init__(self, size, idle=(5,)):
         super().__init__()
+        self._idle = idle
         self._nodes = [Node(f"node{at:02}", str(at)) for at in range(size)]
         self._runs = {}
 
@@ -85,7 +86,7 @@ class Cluster(Engine):
         while last[0] < (ended or now) - origin:
             last[0] = next(rows) * ticks / 10
             for gpu in gpus:
-                busy = 3 if node.address == "5" else random.randint(75, 99)
+                busy = 3 if int(node.address) in self._idle else random.randint(75, 99)
                 slow = dict.fromkeys(["gpu_sm_clock", "gpu_temperature", "gpu_throttle", "gpu_other_processes"], 0)
                 log.row(gpu.key, last[0], {"gpu_util": busy, "gpu_memory": 40 * GIB, "gpu_power": WATTS, **slow}, ticks)
             log.row("", last[0], {"ram": GIB, "cpu_own": 8}, ticks)

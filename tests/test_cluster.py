@@ -138,8 +138,9 @@ def test_dask_nodes_that_die_join_late_idle_or_lack_nbgpu(site, dask, tmp_path):
         future = client.submit(work, 600, workers="a")
         heard = lambda: sum(bool(gpu["power_peak_w"]) for gpu in p.to_dict()["gpus"])
         while heard() < 2 or p.latest()["elapsed_s"] < 2: time.sleep(0.1)
+        died_s = p.latest()["elapsed_s"]
         print("started", flush=True)
-        while heard() < 3: time.sleep(0.1)
+        while heard() < 3 or p.latest()["elapsed_s"] < 2 * died_s + 2: time.sleep(0.1)
         time.sleep(1)
         """)
     (sampler,) = samplers(doomed.pid)
@@ -151,7 +152,9 @@ def test_dask_nodes_that_die_join_late_idle_or_lack_nbgpu(site, dask, tmp_path):
     assert sorted(codes(run)) == ["gpu-imbalance", "node-joined-late", "node-missing-nbgpu", "node-unreachable"]
     (whole,) = [gpu for gpu in run["gpus"] if gpu["energy_j"]]
     assert whole["power_mean_w"] == pytest.approx(63, rel=0.05)
-    assert f"waited for {whole['host']}:" in str(run["findings"])
+    said = {each["code"]: each["message"] for each in run["findings"]}
+    late = said["node-joined-late"].split()[1]
+    assert said["gpu-imbalance"].startswith(f"{late} sat mostly idle")  # the dead node's load is unknown, not zero
     assert sorted(gpu["power_peak_w"] for gpu in run["gpus"]) == pytest.approx([10, 10, 63], abs=0.1)
 
 

@@ -27,6 +27,32 @@ def test_512_gpus_on_other_clocks_give_a_small_card_that_names_the_idle_node(env
     assert len(ran.figure["data"][-1]["z"]) == 512
 
 
+def test_a_straggler_is_named_a_slow_node_catches_up_and_a_stuck_one_is_left_out(env, kernel):
+    k = kernel({**env, "PYTHONPATH": str(TESTS)})
+    k.must("""
+        import generated, threading
+        from nbgpu import profiles
+        from nbgpu.cluster import relay
+
+        class Slow(generated.Cluster):
+            def send(self, node, message, deadline_s):
+                if message["do"] == "poll" and node.name == "node01" and message["ended"] is None:
+                    raise TimeoutError
+                if message["do"] == "poll" and node.name == "node03":
+                    threading.Event().wait()
+                return super().send(node, message, deadline_s)
+
+        profiles.connect, relay._STOP_S, size = lambda size: Slow(size, idle=(1, 2, 3)), 2, 4
+        """)
+    k.must("%%gpuprofile --cluster size -o p\ntime.sleep(2)")
+    run = k.value("p.to_dict()")
+    assert {each["code"]: each["message"].split(":")[0] for each in run["findings"]} == {
+        "gpu-imbalance": "The cluster waited for node00",
+        "node-unreachable": "Node node03 could not be followed",
+    }
+    assert [gpu["energy_j"] for gpu in run["gpus"]] == pytest.approx([generated.WATTS * run["duration_s"]] * 24)
+
+
 def cluster(*nodes):
     return changed(healthy(), nodes=[NodeFacts(f"n{at}", facts=facts) for at, facts in enumerate(nodes)])
 

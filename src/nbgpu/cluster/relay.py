@@ -81,7 +81,7 @@ class Relay:
                 self._wait(lambda each: each.finished, _STOP_S + 1)
                 late = [name for name, each in list(self._followers.items()) if not each.finished.is_set()]
                 for name in late + self.engine.silent:
-                    self.report(node_trouble([name], "it is too slow to answer", False, "warning"))
+                    self.report(node_trouble([name], "it did not answer in time", False, "warning"))
         finally:
             with self._lock:
                 self._add = lambda record: None
