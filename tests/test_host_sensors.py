@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from subprocess import PIPE
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -119,6 +120,20 @@ def test_a_child_whose_private_memory_is_denied_counts_by_its_resident_memory(st
     tree = ProcessTree(os.getpid())
     tree.adopt([stranger])
     assert tree.memory_bytes() == 2 * MIB
+
+
+def test_a_childs_allocations_show_between_readings_of_its_private_memory(monkeypatch):
+    monkeypatch.setattr("nbgpu.sensors.tree._PRIVATE_MEMORY_SHARE", 1e-9)
+    code = "while True: size = int(input()); held = b'x' * size; print(flush=True)"
+    with psutil.Popen([sys.executable, "-c", code], stdin=PIPE, stdout=PIPE, text=True) as child:
+        tree, seen = ProcessTree(os.getpid()), []
+        tree.adopt([child.pid])
+        for size in (100, 400, 0):
+            print(size * MIB, file=child.stdin, flush=True)
+            child.stdout.readline()
+            seen.append((tree.memory_bytes() - tree.root.memory_info().rss) / MIB)
+        child.kill()
+    assert seen == pytest.approx([100, 400, 0], abs=30)
 
 
 @pytest.mark.parametrize(("born", "belongs"), [(-60, False), (60, True)])

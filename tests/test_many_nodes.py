@@ -80,7 +80,8 @@ def test_a_head_node_without_a_gpu_is_no_fault():
 def test_every_rank_of_torchrun_counts_as_the_jobs_own(sim, tmp_path):
     need_modules("torch")
     rank = "import os, simgpu, time\nsimgpu.attach().gpus[int(os.environ['LOCAL_RANK'])].hold(2**30)\n"
-    (tmp_path / "rank.py").write_text(rank + "data = b'x' * 2**29\nwhile time.process_time() < 3: pass")
+    rank += "data = b'x' * 2**29\nend = time.process_time() + 3\nwhile time.process_time() < end: pass"
+    (tmp_path / "rank.py").write_text(rank)
     torchrun = sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "rank.py"
     _, env = sim("T4", "T4")
     assert nbgpu_command(env, "run", "--", *torchrun, cwd=tmp_path).returncode == 0

@@ -22,7 +22,8 @@ class ProcessTree:
         self.members = {root: self.root}
         self.strangers = {os.getpid()} - {root}
         self._lock = threading.Lock()
-        self._private: dict[int, int] = {}
+        self._inherited: dict[psutil.Process, int] = {}
+        """By child: how far its anonymous memory exceeds its private memory."""
         self._private_due = 0.0
 
     def refresh(self) -> None:
@@ -55,16 +56,26 @@ class ProcessTree:
         return times
 
     def memory_bytes(self) -> int:
-        """The root's resident memory plus its children's private memory, since forked workers share most pages."""
-        children = {pid: process for pid, process in self.members.items() if process is not self.root}
-        began = time.perf_counter()
-        if children and began >= self._private_due:
-            self._private = {}
-            for pid, process in children.items():
+        """The root's resident memory plus its children's private memory, since forked workers share most pages.
+
+        Private memory is dear to read, so between readings it moves with the child's anonymous memory, which is cheap.
+        """
+        anonymous = {}
+        for process in self.members.values():
+            if process is not self.root:
                 with contextlib.suppress(psutil.Error):
-                    self._private[pid] = _private_bytes(process)
+                    info = process.memory_info()
+                    anonymous[process] = info.rss - getattr(info, "shared", 0)
+        # A new child may be a fork, so nothing that it has now counts yet.
+        self._inherited = {process: self._inherited.get(process, size) for process, size in anonymous.items()}
+        began = time.perf_counter()
+        if anonymous and began >= self._private_due:
+            for process, size in anonymous.items():
+                with contextlib.suppress(psutil.Error):
+                    self._inherited[process] = size - _private_bytes(process)
             self._private_due = began + min(30, (time.perf_counter() - began) / _PRIVATE_MEMORY_SHARE)
-        return self.root.memory_info().rss + sum(self._private.get(pid, 0) for pid in children)
+        private = sum(max(0, size - self._inherited[process]) for process, size in anonymous.items())
+        return self.root.memory_info().rss + private
 
 
 def _is_child(process: psutil.Process, parent: psutil.Process | None) -> bool:
