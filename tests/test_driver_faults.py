@@ -13,7 +13,7 @@ from nbgpu.recording.clock import Clock
 from nbgpu.recording.log import Log
 from nbgpu.recording.track import Track
 from nbgpu.sensors.base import Channel, Sensor
-from support import check, codes, gone, nbgpu_command, profiled, reasons, wait_until
+from support import check, codes, gone, nbgpu_command, profiled, reasons, script, wait_until
 
 SAMPLED = {
     "UtilizationRates": ("gpu_util", "util_mean_pct"),
@@ -84,7 +84,8 @@ def test_a_helper_that_hangs_in_cuda_does_not_outlive_its_kernel(sim, kernel, ce
 
 def test_a_lost_gpu_is_the_first_line_and_the_other_goes_on(sim):
     body = "gpu.run(0.6); machine.fail('nvmlDevice', 15, gpu=0); machine.gpus[1].run(3.5); machine.gpus[1].hold(2**31)"
-    run = profiled(sim("H100", "H100")[1], body)
+    _, env = sim("H100", "H100")
+    run = profiled(env, body)
     broken, healthy = run["gpus"]
     assert codes(run) == ["sensor-lost", "gpu-bound"]
     said = r"Readings of GPU 0 are missing: after [0-9.]+ s, the GPU has fallen off the bus\."
@@ -92,6 +93,10 @@ def test_a_lost_gpu_is_the_first_line_and_the_other_goes_on(sim):
     assert (broken["power_peak_w"] > 200, broken["energy_j"]) == (True, None)
     assert healthy["energy_j"] == pytest.approx(630 * 3.5 + 70 * 0.6, rel=0.05)
     assert healthy["memory_peak_bytes"] == 2**31
+    figure = script(env, "print(nbgpu.load().figure().to_json())")
+    energy = next(trace for trace in figure["data"] if trace["name"] == "energy")
+    assert "Energy, 1 of 2 GPUs" in str(figure["layout"])
+    assert max(y for x, y in zip(energy["x"], energy["y"], strict=True) if x < 0.55) < 70  # none of the lost GPU's
 
 
 @pytest.mark.parametrize("call", ["UtilizationRates", "PowerUsage", "RunningProcesses", "GpmSampleGet"])

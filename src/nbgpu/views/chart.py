@@ -169,24 +169,35 @@ class Charter:
     def _power(self, gpus: list[Gpu], summary: Summary | None) -> Panel:
         many = len(gpus) > _MOST_LINES
         panel = Panel("Power, all GPUs (W)", []) if many else Panel("Power (W)", self._per_gpu(gpus, "gpu_power", "W"))
-        powers = [series for gpu in gpus if (series := self._recording.of_gpu(gpu, "gpu_power"))]
-        if powers:
-            areas = [(self._area(series), series.t[0] - 1, series.t[-1] + 1) for series in powers]
-            end = min(self._recording.duration_s, max(series.t[-1] for series in powers))
-            times = [end * step / _ENERGY_POINTS for step in range(_ENERGY_POINTS + 1)]
-            joules = [sum(area.until(min(last, max(first, t))) for area, first, last in areas) for t in times]
-            joules = [each - joules[0] for each in joules]
-            if many and end:
-                watts = [round((later - earlier) * _ENERGY_POINTS / end) + 0.0 for earlier, later in pairwise(joules)]
-                panel.curves.append(
-                    Curve("power", [round(t, 2) for t in times], [watts[0], *watts], "W", colour(0), fill=True)
-                )
-            final = (summary and summary.energy_j) or joules[-1]
-            unit, scale = ("J", 1) if final < 3600 else ("Wh", 3600)
-            values = [round(each * final / (joules[-1] or 1) / scale, 2) for each in joules]
-            panel.curves.append(Curve("energy", [round(t, 2) for t in times], values, unit, dash=DOTTED, right=True))
-            panel.right_title = f"Energy{', all GPUs' if len(gpus) > 1 else ''} ({unit}), dotted"
+        powers = [(gpu, series) for gpu in gpus if (series := self._recording.of_gpu(gpu, "gpu_power"))]
+        if not powers:
+            return panel
+        end = min(self._recording.duration_s, max(series.t[-1] for _, series in powers))
+        times = [end * step / _ENERGY_POINTS for step in range(_ENERGY_POINTS + 1)]
+        x = [round(t, 2) for t in times]
+        joules = self._joules([series for _, series in powers], times)
+        if many and end:
+            watts = [round((later - earlier) * _ENERGY_POINTS / end) + 0.0 for earlier, later in pairwise(joules)]
+            panel.curves.append(Curve("power", x, [watts[0], *watts], "W", colour(0), fill=True))
+        # The curve ends at the card's figure, which leaves out the GPUs whose energy is unknown.
+        pairs = summary.pairs if summary else []
+        known = {(gpu.host, gpu.key) for gpu, figures in pairs if figures.energy_j is not None}
+        counted = [series for gpu, series in powers if (gpu.host, gpu.key) in known]
+        if 0 < len(counted) < len(powers):
+            joules = self._joules(counted, times)
+        final = (summary and summary.energy_j) or joules[-1]
+        unit, scale = ("J", 1) if final < 3600 else ("Wh", 3600)
+        values = [round(each * final / (joules[-1] or 1) / scale, 2) for each in joules]
+        panel.curves.append(Curve("energy", x, values, unit, dash=DOTTED, right=True))
+        covered = len(known or powers)
+        which = "" if len(gpus) == 1 else ", all GPUs" if covered == len(gpus) else f", {covered} of {len(gpus)} GPUs"
+        panel.right_title = f"Energy{which} ({unit}), dotted"
         return panel
+
+    def _joules(self, powers: list[Series], times: list[float]) -> list[float]:
+        areas = [(self._area(series), series.t[0] - 1, series.t[-1] + 1) for series in powers]
+        joules = [sum(area.until(min(last, max(first, t))) for area, first, last in areas) for t in times]
+        return [each - joules[0] for each in joules]
 
     def _host(self) -> Panel:
         recording = self._recording
