@@ -1,6 +1,7 @@
 """A profiled cell is the same cell. Each case runs in a real kernel."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -146,6 +147,34 @@ def test_loading_starts_nothing_and_unloading_leaves_nothing(env, kernel):
     k.must("%unload_ext nbgpu")
     assert k.value(state) == before
     assert samplers(k.pid) == []
+
+
+def test_the_first_cell_imports_no_check_and_leaves_no_helper_thread(k):
+    ran = k.must("%%gpuprofile\npass", interactive=True)
+    assert WIDGET in ran.of("display_data")[0]["data"]
+    k.must("import threading")
+    assert k.value("[name for name in sys.modules if name.startswith('nbgpu.checks')]") == []
+    assert k.value("[t.name for t in threading.enumerate() if 'nbgpu' in t.name]") == ["nbgpu-client"]
+
+
+def test_plotly_js_that_cannot_be_read_costs_only_that_cells_live_view(k):
+    k.must("from nbgpu.views import plotly_js; found, plotly_js.path = plotly_js.path, lambda: open('plotly.min.js')")
+    ran = k.must("%%gpuprofile\nprint(6 * 7)", interactive=True)
+    assert ran.stream("stdout") == "42\n"
+    (line,) = ran.stream("stderr").splitlines()
+    assert line.startswith("nbgpu could not show the live view: FileNotFoundError")
+    assert "Peak RAM" in ran.text
+    k.must("plotly_js.path = found")
+    assert WIDGET in k.must("%%gpuprofile\npass", interactive=True).of("display_data")[0]["data"]
+
+
+def test_a_pynvml_that_cannot_be_imported_costs_only_the_gpu_readings(env, kernel, tmp_path):
+    (tmp_path / "shadow").mkdir()
+    (tmp_path / "shadow/pynvml.py").write_text("raise RuntimeError('half installed')")
+    k = kernel({**env, "PYTHONPATH": f"{tmp_path / 'shadow'}{os.pathsep}{env.get('PYTHONPATH', '')}"})
+    ran = k.must("%%gpuprofile\npass")
+    assert "pynvml failed (RuntimeError: half installed)" in ran.text
+    assert "Peak RAM" in ran.text
 
 
 def test_headless_output_is_small_has_no_widget_and_no_cloud_button(sim, kernel):

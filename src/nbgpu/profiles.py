@@ -18,7 +18,6 @@ from nbgpu.analysis import verdicts
 from nbgpu.analysis.latest import latest
 from nbgpu.analysis.summary import Summary
 from nbgpu.cluster import connect
-from nbgpu.cluster.relay import Relay
 from nbgpu.model import visibility
 from nbgpu.model.errors import NbgpuError, first_line
 from nbgpu.model.findings import Finding
@@ -198,7 +197,11 @@ def prepare(
         nbgpu_version=nbgpu.__version__,
     )
     chosen, may_fold = visibility.parse_list(gpus), interval is None
-    relay = None if cluster is None else Relay(connect(cluster), header, chosen, may_fold)
+    relay = None
+    if cluster is not None:
+        from nbgpu.cluster.relay import Relay  # it brings all of the check's rules with it
+
+        relay = Relay(connect(cluster), header, chosen, may_fold)
     recorder = Recorder(header, gpus=chosen, may_fold=may_fold, quick=quick, relay=relay)
     if lines and code and code.namespace is not None:
         recorder.observers.append(StackSampler(code))

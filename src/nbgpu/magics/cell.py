@@ -6,6 +6,7 @@ A transformer takes the magic's line out, and the events around the cell start a
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 import sys
 from typing import TYPE_CHECKING, Any
@@ -45,6 +46,14 @@ def without_magic(lines: list[str]) -> list[str]:
         return body[body.index(code[0]) :]
     indent = code[0][: -len(code[0].lstrip(" \t"))] if code else ""
     return [*head, "\n", *(line.removeprefix(indent) for line in body)]
+
+
+def _start_sampler() -> None:
+    """So that it gets ready on another core while the kernel imports the rest. The profile reports any failure."""
+    with contextlib.suppress(Exception):
+        from nbgpu.recording import client
+
+        client.shared()
 
 
 class _Refusal(ast.NodeTransformer):
@@ -91,6 +100,7 @@ class CellHooks:
         if any((outer.raw_cell or "").rstrip().endswith(raw.strip()) for outer, _ in self._running):
             return
         try:
+            _start_sampler()
             from nbgpu.magics.run import CellRun
 
             # IPython lets the locals of the frame at `depth` hide the user's variables. There is none that deep.

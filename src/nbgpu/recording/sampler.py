@@ -19,6 +19,7 @@ from nbgpu.model.errors import NbgpuError
 from nbgpu.recording import store
 from nbgpu.recording.order import Order
 from nbgpu.recording.session import Session
+from nbgpu.sensors import nvml
 from nbgpu.sensors.tree import ProcessTree
 
 _WATCH_EVERY_S = 0.4
@@ -96,6 +97,8 @@ def main() -> None:
     answers = children.Answers()
     sampler = Sampler(int(sys.stdin.buffer.readline()))
     threading.Thread(target=sampler.watch, daemon=True).start()
+    with contextlib.suppress(Exception):  # while the kernel is still busy; the first profile names any failure
+        nvml.binding()
     with contextlib.suppress(BrokenPipeError):
         for line in sys.stdin.buffer:
             if line.endswith(b"\n"):

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 from typing import Any
 
 from nbgpu.analysis.latest import latest
 from nbgpu.model import units
 from nbgpu.model.recording import Recording
-from nbgpu.views import frontend, html, svg
+from nbgpu.views import frontend, html, plotly_js, svg
 from nbgpu.views.blocks import Block, Figures, Statement
 from nbgpu.views.chart import Chart, Charter
 from nbgpu.views.figure import figure
@@ -33,10 +36,19 @@ def choose(mode: str) -> str:
     if kind == "colab":
         return "html"
     try:
-        from nbgpu.views import widget
+        widget = _widget_module()
     except Exception:  # a broken widget package costs only the widget
         return "html"
     return "html" if widget.unacknowledged() else "widget"
+
+
+@functools.cache
+def _widget_module() -> ModuleType:
+    """Importing it and packing plotly.js take about as long, and the packing needs no GIL."""
+    with ThreadPoolExecutor(1, "nbgpu-pack") as pool:
+        pool.submit(plotly_js.packed)  # a failure comes again when the widget asks for it
+        from nbgpu.views import widget
+    return widget
 
 
 class LiveView:
@@ -52,9 +64,7 @@ class LiveView:
         self._thread = threading.Thread(target=run, args=(self._keep_updating,), name="nbgpu-live", daemon=True)
         card = frontend.bundle(self._status())
         if mode == "widget":
-            from nbgpu.views import widget
-
-            self._widget = widget.LiveChart(card["text/html"])
+            self._widget = _widget_module().LiveChart(card["text/html"])
             content, metadata = self._widget.bundle()
             self._slot.update({**content, **card}, metadata)
         else:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import base64
+import functools
+import gzip
 import importlib.util
 import json
 import os
@@ -18,6 +21,12 @@ def path() -> Path:
     if spec is None or spec.origin is None:
         raise NbgpuError("plotly is not installed.")
     return Path(spec.origin).parent / "package_data" / "plotly.min.js"
+
+
+@functools.cache
+def packed() -> str:
+    """Compressed, and as text, since Colab drops binary data when a widget opens."""
+    return base64.b64encode(gzip.compress(path().read_bytes(), 1)).decode()
 
 
 def cdn_url() -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import gzip
 import json
 from pathlib import Path
 from typing import Any
@@ -46,8 +44,7 @@ class LiveChart(anywidget.AnyWidget):
     def __init__(self, card: str) -> None:
         global _library
         if _library is None or _library.comm is None:
-            # Text, since Colab drops binary data when a widget opens.
-            _library = Library(script=base64.b64encode(gzip.compress(plotly_js.path().read_bytes(), 1)).decode())
+            _library = Library(script=plotly_js.packed())
         super().__init__(library=_library.model_id, card=card)
 
     def bundle(self) -> tuple[dict[str, Any], dict[str, Any]]:
