@@ -6,13 +6,11 @@ import threading
 import time
 from dataclasses import asdict
 
-import psutil
-
 import nbgpu
 import simgpu
 from nbgpu.checks import collect
 from nbgpu.recording import client
-from support import wait_until
+from support import children_that, wait_until
 
 NEWER = {
     "DeviceGetComputeRunningProcesses_v2": "RunningProcesses_v3",
@@ -60,7 +58,7 @@ def attempt(call, fault):
     heal()
     machine.heal(NEWER.get(call, ""))
     # A sampler with a thread that is stuck in the driver must end, and any other must be back to its two threads.
-    wait_until(lambda: all(child.num_threads() == 2 for child in psutil.Process().children()), "the sampler to tidy up")
+    wait_until(lambda: not children_that(lambda child: child.num_threads() != 2), "the sampler to tidy up")
     wait_until(lambda: {each.name for each in threading.enumerate()} <= {"MainThread", "nbgpu-client"}, "our threads")
     return {
         "driver": asdict(facts.driver),

@@ -1,5 +1,6 @@
 """Real kernels and real processes for the tests."""
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -47,9 +48,25 @@ def gone(process):
         return True
 
 
-def samplers(pid):
-    children = [child for child in psutil.Process(pid).children() if not gone(child)]
-    return [child for child in children if "nbgpu.recording.sampler" in " ".join(child.cmdline())]
+def children_that(holds, pid=None, recursive=False):
+    """The living children of which `holds` is true. One can end at any moment between being listed and being asked."""
+    found = []
+    for child in psutil.Process(pid).children(recursive):
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+            if holds(child) and not gone(child):
+                found.append(child)
+    return found
+
+
+def samplers(pid=None, recursive=False):
+    return children_that(lambda child: "nbgpu.recording.sampler" in " ".join(child.cmdline()), pid, recursive)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
 
 
 def nbgpu_command(env, *arguments, cwd=None):

@@ -215,11 +215,7 @@ def test_ray_is_checked_while_its_gpus_are_taken_and_profiled(site, env, kernel,
     assert run["findings"][0]["message"].startswith(
         min(run["gpus"], key=lambda gpu: gpu["util_mean_pct"])["host"] + " sat"
     )
-    remote = [
-        each
-        for each in psutil.Process().children(recursive=True)
-        if not gone(each) and "recording.sampler" in " ".join(each.cmdline())
-    ]
+    remote = samplers(recursive=True)
     assert len(remote) == 3
     os.kill(k.pid, signal.SIGKILL)
     wait_until(lambda: all(map(gone, remote)), "the samplers to follow the kernel", 120)

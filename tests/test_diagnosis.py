@@ -17,14 +17,7 @@ from nbgpu.checks import packages, privacy
 from nbgpu.model.facts import Library
 from simgpu import GIB
 from situations import changed, failing, healthy
-from support import check, codes, need_modules, script
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
+from support import check, codes, need_modules, script, write
 
 
 @pytest.mark.frameworks
@@ -212,6 +205,17 @@ def test_bench_runs_only_where_nobody_else_computes(sim, stranger):
     for each in timed:
         assert (each["tflops"] or each["gb_per_s"]) > 0
         assert (each["sm_clock_mean_mhz"], each["clock_events"]) == (900, ["thermal (software)"])
+
+
+@pytest.mark.parametrize("fault", [{"code": simgpu.FUNCTION_NOT_FOUND}, {"delay": 600}], ids=["missing", "hanging"])
+def test_bench_gives_its_rates_when_nvml_cannot_find_the_gpu(sim, fault):
+    machine, env = sim("RTX4090", cupy=True)
+    active = machine.fail("HandleByUUID", **fault)
+    timed = [each for each in check(env, "cupy", "--bench")["bench"] if not each["skipped"]]
+    assert active.hits >= len(timed) == 4
+    for each in timed:
+        assert (each["tflops"] or each["gb_per_s"]) > 0
+        assert (each["sm_clock_mean_mhz"], each["power_mean_w"]) == (None, None)
 
 
 @pytest.mark.frameworks

@@ -13,7 +13,7 @@ from nbgpu.recording.clock import Clock
 from nbgpu.recording.log import Log
 from nbgpu.recording.track import Track
 from nbgpu.sensors.base import Channel, Sensor
-from support import check, codes, gone, nbgpu_command, profiled, reasons, script, wait_until
+from support import check, children_that, codes, gone, nbgpu_command, profiled, reasons, script, wait_until
 
 SAMPLED = {
     "UtilizationRates": ("gpu_util", "util_mean_pct"),
@@ -68,9 +68,8 @@ def test_a_driver_that_is_only_slow_gets_the_time_that_the_user_allows(sim):
 
 
 def helpers_in_cuda(pid):
-    family = [child for child in psutil.Process(pid).children(recursive=True) if not gone(child)]
-    with contextlib.suppress(psutil.Error):
-        return [child for child in family if any("libcuda" in region.path for region in child.memory_maps())]
+    with contextlib.suppress(psutil.AccessDenied):  # Linux refuses the maps of a process that is in the middle of exec
+        return children_that(lambda child: any("libcuda" in each.path for each in child.memory_maps()), pid, True)
 
 
 @pytest.mark.parametrize("cell", ["%gpucheck cupy", "%%gpuprofile\ntime.sleep(600)"])

@@ -20,7 +20,8 @@ OURS = "[t.name for t in __import__('threading').enumerate() if t.name.startswit
 def held(k):
     """The kernel's threads of ours, its children, and the files that it and its sampler have open."""
     (sampler,) = samplers(k.pid)
-    wait_until(lambda: sampler.num_threads() == 2, "the sampler's threads to end")
+    # It prunes the cache after its last answer, and has files open for that.
+    wait_until(lambda: (sampler.num_threads(), sampler.status()) == (2, "sleeping"), "the sampler to come to rest")
     kernel = psutil.Process(k.pid)
     pipes = sum("pipe:" in os.path.realpath(f"/proc/{k.pid}/fd/{fd}") for fd in os.listdir(f"/proc/{k.pid}/fd"))
     return (
