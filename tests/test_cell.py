@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from support import PLOTLY, WIDGET, samplers
+from support import PLOTLY, WIDGET, samplers, write
 
 
 @pytest.fixture
@@ -168,12 +168,23 @@ def test_plotly_js_that_cannot_be_read_costs_only_that_cells_live_view(k):
     assert WIDGET in k.must("%%gpuprofile\npass", interactive=True).of("display_data")[0]["data"]
 
 
-def test_a_pynvml_that_cannot_be_imported_costs_only_the_gpu_readings(env, kernel, tmp_path):
-    (tmp_path / "shadow").mkdir()
-    (tmp_path / "shadow/pynvml.py").write_text("raise RuntimeError('half installed')")
-    k = kernel({**env, "PYTHONPATH": f"{tmp_path / 'shadow'}{os.pathsep}{env.get('PYTHONPATH', '')}"})
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [
+        ("raise RuntimeError('half installed')", "pynvml failed (RuntimeError: half installed)"),
+        (  # while the profile asks for it too
+            "import sys, time\ntime.sleep(vars(sys).get('wait', 1)); sys.wait = 0\nraise RuntimeError('late')",
+            "pynvml failed (RuntimeError: late)",
+        ),
+        ("import time; time.sleep(600)", "did not answer in time"),
+    ],
+    ids=["fails", "fails slowly", "hangs"],
+)
+def test_a_pynvml_that_cannot_be_imported_costs_only_the_gpu_readings(env, kernel, tmp_path, source, reason):
+    shadow = write(tmp_path / "shadow", {"pynvml.py": source})
+    k = kernel({**env, "PYTHONPATH": f"{shadow}{os.pathsep}{env.get('PYTHONPATH', '')}"})
     ran = k.must("%%gpuprofile\npass")
-    assert "pynvml failed (RuntimeError: half installed)" in ran.text
+    assert reason in ran.text
     assert "Peak RAM" in ran.text
 
 

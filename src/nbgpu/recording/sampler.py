@@ -93,12 +93,17 @@ class Sampler:
         return {"origin": origin, "lines": session.log.take()}
 
 
+def _import_binding() -> None:
+    """While the kernel is still busy. The first profile names any failure, and does not wait long for a hang."""
+    with contextlib.suppress(Exception):
+        nvml.binding()
+
+
 def main() -> None:
     answers = children.Answers()
     sampler = Sampler(int(sys.stdin.buffer.readline()))
     threading.Thread(target=sampler.watch, daemon=True).start()
-    with contextlib.suppress(Exception):  # while the kernel is still busy; the first profile names any failure
-        nvml.binding()
+    threading.Thread(target=_import_binding, daemon=True).start()
     with contextlib.suppress(BrokenPipeError):
         for line in sys.stdin.buffer:
             if line.endswith(b"\n"):

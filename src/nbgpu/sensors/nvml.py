@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -38,6 +39,7 @@ _REASONS = {
 
 Handle = Any
 T = TypeVar("T")
+_importing = threading.Lock()
 
 
 class Memory(NamedTuple):
@@ -49,7 +51,9 @@ class Memory(NamedTuple):
 @functools.cache
 def binding() -> Any:
     # Imported on use, so that a broken or conflicting pynvml is a reason and not a crash.
-    import pynvml
+    # The lock is ours because Python gives half a module to a thread that waited for another's failing import.
+    with _importing:
+        import pynvml
 
     return pynvml
 

@@ -8,8 +8,7 @@ import functools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING
 
 from nbgpu.analysis.latest import latest
 from nbgpu.model import units
@@ -18,6 +17,9 @@ from nbgpu.views import frontend, html, plotly_js, svg
 from nbgpu.views.blocks import Block, Figures, Statement
 from nbgpu.views.chart import Chart, Charter
 from nbgpu.views.figure import figure
+
+if TYPE_CHECKING:
+    from nbgpu.views.widget import LiveChart
 
 _EVERY_S = 0.5
 _CPU_SHARE = 0.003
@@ -36,19 +38,19 @@ def choose(mode: str) -> str:
     if kind == "colab":
         return "html"
     try:
-        widget = _widget_module()
+        chart = _widget_class()
     except Exception:  # a broken widget package costs only the widget
         return "html"
-    return "html" if widget.unacknowledged() else "widget"
+    return "html" if chart.unacknowledged() else "widget"
 
 
 @functools.cache
-def _widget_module() -> ModuleType:
+def _widget_class() -> type[LiveChart]:
     """Importing it and packing plotly.js take about as long, and the packing needs no GIL."""
     with ThreadPoolExecutor(1, "nbgpu-pack") as pool:
         pool.submit(plotly_js.packed)  # a failure comes again when the widget asks for it
-        from nbgpu.views import widget
-    return widget
+        from nbgpu.views.widget import LiveChart
+    return LiveChart
 
 
 class LiveView:
@@ -56,7 +58,7 @@ class LiveView:
         self._recording = recording
         self._charter = Charter(recording, budget=1600)
         self._slot = frontend.Slot()
-        self._widget: Any = None
+        self._widget: LiveChart | None = None
         self._picture, self._drawn_s = "", 0.0
         self._stopped = threading.Event()
         # The context tells ipykernel which cell a thread's output belongs to.
@@ -64,7 +66,7 @@ class LiveView:
         self._thread = threading.Thread(target=run, args=(self._keep_updating,), name="nbgpu-live", daemon=True)
         card = frontend.bundle(self._status())
         if mode == "widget":
-            self._widget = _widget_module().LiveChart(card["text/html"])
+            self._widget = _widget_class()(card["text/html"])
             content, metadata = self._widget.bundle()
             self._slot.update({**content, **card}, metadata)
         else:
@@ -83,7 +85,7 @@ class LiveView:
         if self._stopped.is_set():
             return
         if self._widget:
-            self._widget.show(card["text/html"], chart and figure(chart))
+            self._widget.show(card["text/html"], figure(chart) if chart else None)
         else:
             self._picture = html.wrap(svg.image(chart)) if chart else self._picture
             self._slot.update({**card, "text/html": card["text/html"] + self._picture})

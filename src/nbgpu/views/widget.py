@@ -23,11 +23,6 @@ class Library(anywidget.AnyWidget):
 _library: Library | None = None
 
 
-def unacknowledged() -> bool:
-    """Whether a widget was sent and no browser has answered. One that answers late is believed from then on."""
-    return _library is not None and not _library.seen
-
-
 def release() -> None:
     global _library
     if _library is not None:
@@ -46,6 +41,11 @@ class LiveChart(anywidget.AnyWidget):
         if _library is None or _library.comm is None:
             _library = Library(script=plotly_js.packed())
         super().__init__(library=_library.model_id, card=card)
+
+    @staticmethod
+    def unacknowledged() -> bool:
+        """Whether a widget was sent and no browser has answered. One that answers late is believed from then on."""
+        return _library is not None and not _library.seen
 
     def bundle(self) -> tuple[dict[str, Any], dict[str, Any]]:
         content, metadata = self._repr_mimebundle_() or ({}, {})
