@@ -1,11 +1,13 @@
 """Lines, phases, allocators, activity, the newest readings and the footer."""
 
+import functools
 import json
 
 import pytest
 
 from nbgpu.frameworks.base import Allocator
 from nbgpu.recording.allocators import Peak
+from nbgpu.recording.stacks import Code, StackSampler
 from support import profiled, script
 
 GIB = 2**30
@@ -141,3 +143,13 @@ def test_a_with_block_is_its_own_code(env, tmp_path):
         " for p in (short, long)]))\n"
     )
     assert script(env, f"import runpy; runpy.run_path({str(tmp_path / 'job.py')!r})") == [[[2, True]], [[7, True]]]
+
+
+def test_equal_code_in_two_modules_is_told_apart():
+    sampler, source = StackSampler(Code("", {})), "def run(then): then()"
+    for t, module in enumerate(["cupy.cuda.compiler", "helpers"]):
+        namespace = {"__name__": module}
+        exec(source, namespace)
+        namespace["run"](functools.partial(sampler.sample, t))
+    stacks = [record for record in sampler.drain(final=True) if record["type"] == "stack"]
+    assert [stack.get("activity") for stack in stacks] == ["compile", None]

@@ -69,7 +69,8 @@ class StackSampler:
         self._code, self._thread = code, threading.get_ident()
         self._own_lines = code.text.splitlines()
         self._names: dict[str, str] = {}
-        self._meanings: dict[CodeType, str | None] = {}
+        self._meanings: dict[int, tuple[CodeType, str | None]] = {}
+        """By id, with the code held so that its id stays its own. Code is slow to hash, and equal across modules."""
         self._ids: dict[object, int] = {}
         self._records = (
             [as_record(Source(code.cell, code.text[:_LONGEST_SOURCE], code.first_line))] if code.text else []
@@ -85,7 +86,7 @@ class StackSampler:
             code = frame.f_code
             if frame.f_globals is self._code.namespace:
                 own.append((code.co_filename, frame.f_lineno or 0))
-            elif meaning := self._meaning(code, frame.f_globals):
+            elif meaning := (self._meanings.get(id(code)) or self._learn(code, frame.f_globals))[1]:
                 activity, inside = activity or meaning, len(own)
             frame = frame.f_back
         key = (*own[:_MOST_FRAMES], *own[_MOST_FRAMES:][-1:], activity, inside)
@@ -105,11 +106,10 @@ class StackSampler:
             self._times, self._stacks = [], []
         return records
 
-    def _meaning(self, code: CodeType, namespace: dict[str, Any]) -> str | None:
-        if code not in self._meanings:
-            module = str(namespace.get("__name__"))
-            self._meanings[code] = _ACTIVITIES.get(f"{module}:{code.co_name}") or _ACTIVITIES.get(module)
-        return self._meanings[code]
+    def _learn(self, code: CodeType, namespace: dict[str, Any]) -> tuple[CodeType, str | None]:
+        module = str(namespace.get("__name__"))
+        self._meanings[id(code)] = code, _ACTIVITIES.get(f"{module}:{code.co_name}") or _ACTIVITIES.get(module)
+        return self._meanings[id(code)]
 
     def _define(self, key: object, own: list[tuple[str, int]], activity: str | None, inside: int) -> None:
         if self._code.is_cell and own:
