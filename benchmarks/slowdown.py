@@ -2,7 +2,8 @@
 
 A shared machine halves a core's speed for a second at a time, which swamps an effect of one or two per cent. So each
 step of the loop is timed, and a second figure leaves out the stretches in which even the median step was slow. A tool
-interrupts only a few steps of a stretch, so its cost stays in. Two controls show what the method can tell apart:
+interrupts only a few steps of a stretch, so its cost stays in. A third is the time for which the loop's thread was kept
+off the CPU: exact, but blind to what a tool does to the caches. Two controls show what the method can tell apart:
 nothing at all, and a timer that stops the loop for 5 ms in every 100.
 """
 
@@ -19,7 +20,8 @@ LOOPS = {
         "for i in range(2): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
     ),
 }
-PAIRS, STEPS, STRETCH, DISTURBED = 60, 1500, 25, 1.25
+STEPS, STRETCH, DISTURBED = 1500, 25, 1.25
+PAIRS, OTHERS_PAIRS = 150, 60
 STALL = "a stall of 5%"
 STALLED = (
     "import signal; signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.005))\n"
@@ -28,22 +30,23 @@ STALLED = (
 
 
 def pairs(env, folder, tool, loop):
-    """The steps' times, without the tool and with it."""
+    """The steps' times and the thread's CPU time, without the tool and with it."""
     setup, step = LOOPS[loop]
     # A core that has just been idle can be slower for a while, so both runs start from idle, as a user's cell does.
     body = (
-        f"time.sleep(0.2)\nat = [time.perf_counter()]\nfor _ in range({STEPS}):\n    {step}\n    "
-        f"at.append(time.perf_counter())"
+        "time.sleep(0.2)\nat, cpu = [time.perf_counter()], time.thread_time()\n"
+        f"for _ in range({STEPS}):\n    {step}\n    at.append(time.perf_counter())\n"
+        "cpu = time.thread_time() - cpu"
     )
     with tools.kernel(env, folder) as k:
         k.must(f"{'' if tool == STALL else tools.SETUP[tool]}\n{setup}")
 
         def run(which):
             k.must(STALLED.format(body=body) if which == STALL else tools.cell(which, body, "widget"), True)
-            return k.value("[later - earlier for earlier, later in zip(at, at[1:])]")
+            return k.value("[[later - earlier for earlier, later in zip(at, at[1:])], cpu]")
 
         run(tool)
-        orders = (1 if at % 2 else -1 for at in range(PAIRS))
+        orders = (1 if at % 2 else -1 for at in range(PAIRS if tool == "nbgpu" else OTHERS_PAIRS))
         return [[run(which) for which in ("nothing", tool)[::order]][::order] for order in orders]
 
 
@@ -51,26 +54,30 @@ def stretches(steps):
     return [steps[at : at + STRETCH] for at in range(0, len(steps), STRETCH)]
 
 
-def percent(runs):
-    """Over all of each run, and over its undisturbed stretches."""
+def summary(shares):
+    if not shares:
+        return "no pairs"
+    return "{:+.1%} ({:+.1%} to {:+.1%}), {} pairs".format(*tools.median_and_interval(shares), len(shares))
+
+
+def percent(measured):
+    """Over all of each run, over its undisturbed stretches, and as time off the CPU."""
+    runs = [[steps for steps, _ in pair] for pair in measured]
     pace = statistics.quantiles((statistics.median(each) for plain, _ in runs for each in stretches(plain)), n=10)[0]
     calm = [
         [[sum(each) for each in stretches(run) if statistics.median(each) < DISTURBED * pace] for run in pair]
         for pair in runs
     ]
     for chosen in (runs, [pair for pair in calm if min(map(len, pair)) >= STEPS / STRETCH / 3]):
-        longer = [100 * (statistics.fmean(profiled) / statistics.fmean(plain) - 1) for plain, profiled in chosen]
-        yield (
-            "{:+.1f}% ({:+.1f} to {:+.1f}), {} pairs".format(*tools.median_and_interval(longer), len(longer))
-            if longer
-            else "no pairs"
-        )
+        yield summary([statistics.fmean(profiled) / statistics.fmean(plain) - 1 for plain, profiled in chosen])
+    waits = [[sum(steps) / cpu for steps, cpu in pair] for pair in measured]
+    yield summary([profiled - plain for plain, profiled in waits])
 
 
 def slowdown(isolated):
-    """of a loop of about 2 s, live view on: the pairs' median (95% interval), whole and in undisturbed stretches"""
-    for loop in LOOPS:
-        for tool in ("nbgpu", "nvitop"):
+    """of a loop of about 2 s, live view on, as the pairs' median (95% interval): whole, undisturbed, and off the CPU"""
+    for tool in ("nbgpu", "nvitop"):
+        for loop in LOOPS:
             yield loop, tool, *percent(isolated(pairs, tool, loop))
     for control in ("nothing", STALL):
         yield "pure Python", f"control: {control}", *percent(isolated(pairs, control, "pure Python"))
