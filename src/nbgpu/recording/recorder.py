@@ -31,7 +31,8 @@ _OPEN_DEADLINE_S = 10.0
 _REPLY_DEADLINE_S = 4.0
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.033, 0.1
 """Between these, a tenth of the time so far: a short cell needs samples, but each one stops the cell for a moment."""
-_EXCHANGE_S = 0.3
+_FIRST_EXCHANGE_S, _EXCHANGE_S = 0.3, 0.45
+"""The first is in time for the live view. With the pause that overshoots it, the rest are at its pace, two a second."""
 
 
 class Observer(Protocol):
@@ -81,7 +82,8 @@ class Recorder:
         self._marks = Marks()
         self._allocators = AllocatorSampler(self.recording)
         self.observers: list[Observer] = [] if on_node else [self._marks, self._allocators]
-        self._stopping = threading.Event()
+        self._pause = threading.Lock()  # released to stop the pump; cheaper to wait on than an Event
+        self._pause.acquire()
         self._pump = threading.Thread(target=self._keep_exchanging, name="nbgpu-recorder", daemon=True)
 
     def start(self) -> None:
@@ -225,7 +227,8 @@ class Recorder:
                     self.add_record(record)
 
     def _stop_pump(self) -> None:
-        self._stopping.set()
+        with contextlib.suppress(RuntimeError):  # released already
+            self._pause.release()
         self._marks.stop()
         if self._pump.is_alive():
             self._pump.join(1)
@@ -235,13 +238,13 @@ class Recorder:
         # Uneven pauses, so that the samples cannot keep step with a loop.
         for factor in itertools.cycle([0.7 + 0.6 * (step * 0.618034 % 1) for step in range(89)]):
             pause = factor * min(_LONGEST_PAUSE_S, max(_SHORTEST_PAUSE_S, t / 10))
-            if self._stopping.wait(pause):
+            if self._pause.acquire(timeout=pause):
                 return
             if not self._opened:
                 request = self._open()
             # Pauses are added up, and the clock is not asked: time in which the cell held the GIL is not the sampler's.
             t, waited = time.perf_counter() - self.origin, waited + pause
-            due = waited >= _EXCHANGE_S
+            due = waited >= (_EXCHANGE_S if described else _FIRST_EXCHANGE_S)
             with contextlib.suppress(Exception):  # one lost sample must not end the exchanges
                 for observer in self.observers if due or t < FULL_DETAIL_S or not self._may_fold else ():
                     observer.sample(t)
