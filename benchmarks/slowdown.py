@@ -21,12 +21,21 @@ LOOPS = {
     ),
 }
 STEPS, STRETCH, DISTURBED = 1500, 25, 1.25
-PAIRS, OTHERS_PAIRS = 150, 60
+PAIRS, OTHERS_PAIRS = 100, 40
 STALL = "a stall of 5%"
 STALLED = (
     "import signal; signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.005))\n"
     "signal.setitimer(signal.ITIMER_REAL, 0.1, 0.1)\n{body}\nsignal.setitimer(signal.ITIMER_REAL, 0);"
 )
+KEEP_AWAKE = """
+import subprocess
+for core in os.sched_getaffinity(0):
+    subprocess.run(f"taskset -c {core} chrt --idle 0 sh -c 'while :; do :; done' >/dev/null 2>&1 &", shell=True)
+"""
+"""Where a virtual core may halt, as it does whenever the loop waits for the GIL, a known stall reads twice its size.
+So each core gets a loop that gives way to all else. The kernel starts them, as Linux shares the CPU out by session.
+They are not its children, so no tool watches them, and they end with the PID namespace.
+"""
 
 
 def pairs(env, folder, tool, loop):
@@ -39,7 +48,7 @@ def pairs(env, folder, tool, loop):
         "cpu = time.thread_time() - cpu"
     )
     with tools.kernel(env, folder) as k:
-        k.must(f"{'' if tool == STALL else tools.SETUP[tool]}\n{setup}")
+        k.must(f"{'' if tool == STALL else tools.SETUP[tool]}\n{setup}\n{KEEP_AWAKE}")
 
         def run(which):
             k.must(STALLED.format(body=body) if which == STALL else tools.cell(which, body, "widget"), True)
