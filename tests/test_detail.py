@@ -153,3 +153,13 @@ def test_equal_code_in_two_modules_is_told_apart():
         namespace["run"](functools.partial(sampler.sample, t))
     stacks = [record for record in sampler.drain(final=True) if record["type"] == "stack"]
     assert [stack.get("activity") for stack in stacks] == ["compile", None]
+
+
+def test_later_samples_of_a_cell_see_the_same_frames_as_the_first():
+    cell = "def again(n):\n    again(n - 1) if n else exec('sample(0); sample(1)', globals())\nagain(1)"
+    namespace = {}
+    sampler = StackSampler(Code(cell, namespace, "In[1]", is_cell=True))
+    namespace["sample"] = sampler.sample
+    exec(compile(cell, "cell", "exec"), namespace)
+    (stack,) = [record for record in sampler.drain(final=True) if record["type"] == "stack"]
+    assert [frame["line"] for frame in stack["frames"]] == [3, 2, 2, 1]

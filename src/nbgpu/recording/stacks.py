@@ -69,6 +69,7 @@ class StackSampler:
         self._code, self._thread = code, threading.get_ident()
         self._own_lines = code.text.splitlines()
         self._names: dict[str, str] = {}
+        self._cell_file: str | None = None
         self._meanings: dict[int, tuple[CodeType, str | None]] = {}
         """By id, with the code held so that its id stays its own. Code is slow to hash, and equal across modules."""
         self._ids: dict[object, int] = {}
@@ -86,6 +87,8 @@ class StackSampler:
             code = frame.f_code
             if frame.f_globals is self._code.namespace:
                 own.append((code.co_filename, frame.f_lineno or 0))
+                if code.co_filename == self._cell_file and code.co_name == "<module>":
+                    break  # the rest is IPython, and would be most of the cost
             elif meaning := (self._meanings.get(id(code)) or self._learn(code, frame.f_globals))[1]:
                 activity, inside = activity or meaning, len(own)
             frame = frame.f_back
@@ -113,7 +116,8 @@ class StackSampler:
 
     def _define(self, key: object, own: list[tuple[str, int]], activity: str | None, inside: int) -> None:
         if self._code.is_cell and own:
-            self._names.setdefault(own[-1][0], self._code.cell)  # the outermost frame is the cell itself
+            self._cell_file = own[-1][0]  # the outermost frame is the cell itself
+            self._names.setdefault(self._cell_file, self._code.cell)
         frames = [self._line(*each) for each in reversed([*own[:_MOST_FRAMES], *own[_MOST_FRAMES:][-1:]])]
         if len(frames) > 1 and frames[0].source.lstrip().startswith("%%"):
             del frames[0]
