@@ -1,10 +1,10 @@
 """How much a tool slows the cell's own loop, from runs with and without it in turn.
 
-A shared machine halves a core's speed for a second at a time, which swamps an effect of one or two per cent. So each
-step of the loop is timed, and a second figure leaves out the stretches in which even the median step was slow. A tool
-interrupts only a few steps of a stretch, so its cost stays in. A third is the time for which the loop's thread was kept
-off the CPU: exact, but blind to what a tool does to the caches. Two controls show what the method can tell apart:
-nothing at all, and a timer that stops the loop for 5 ms in every 100.
+A shared machine changes a core's speed by half for a second at a time, so whole runs need hundreds of pairs to show an
+effect of one or two per cent. Two steadier figures stand beside them. One holds each step against the median of its
+neighbours, which cancels the machine's changes and keeps a tool's interruptions and the cold caches after them, but
+would miss a tool that slowed every step alike. The other is the time for which the loop's thread was kept off the CPU.
+Two controls show what the method can tell apart: nothing at all, and a timer that stops the loop for 5 ms in every 100.
 """
 
 import statistics
@@ -20,8 +20,8 @@ LOOPS = {
         "for i in range(2): sgd.zero_grad(); net(x).square().mean().backward(); sgd.step()",
     ),
 }
-STEPS, STRETCH, DISTURBED = 1500, 25, 1.25
-PAIRS, OTHERS_PAIRS = 100, 40
+STEPS, STRETCH = 1500, 25
+PAIRS, OTHERS_PAIRS = 200, 40
 STALL = "a stall of 5%"
 STALLED = (
     "import signal; signal.signal(signal.SIGALRM, lambda *_: time.sleep(0.005))\n"
@@ -59,32 +59,24 @@ def pairs(env, folder, tool, loop):
         return [[run(which) for which in ("nothing", tool)[::order]][::order] for order in orders]
 
 
-def stretches(steps):
-    return [steps[at : at + STRETCH] for at in range(0, len(steps), STRETCH)]
-
-
-def summary(shares):
-    if not shares:
-        return "no pairs"
-    return "{:+.1%} ({:+.1%} to {:+.1%}), {} pairs".format(*tools.median_and_interval(shares), len(shares))
+def against_neighbours(steps):
+    """A run's time over what it would be if each step took the median of its stretch."""
+    stretches = [steps[at : at + STRETCH] for at in range(0, len(steps), STRETCH)]
+    return sum(steps) / sum(len(each) * statistics.median(each) for each in stretches)
 
 
 def percent(measured):
-    """Over all of each run, over its undisturbed stretches, and as time off the CPU."""
-    runs = [[steps for steps, _ in pair] for pair in measured]
-    pace = statistics.quantiles((statistics.median(each) for plain, _ in runs for each in stretches(plain)), n=10)[0]
-    calm = [
-        [[sum(each) for each in stretches(run) if statistics.median(each) < DISTURBED * pace] for run in pair]
-        for pair in runs
-    ]
-    for chosen in (runs, [pair for pair in calm if min(map(len, pair)) >= STEPS / STRETCH / 3]):
-        yield summary([statistics.fmean(profiled) / statistics.fmean(plain) - 1 for plain, profiled in chosen])
-    waits = [[sum(steps) / cpu for steps, cpu in pair] for pair in measured]
-    yield summary([profiled - plain for plain, profiled in waits])
+    for figure in (
+        lambda steps, cpu: sum(steps),
+        lambda steps, cpu: against_neighbours(steps),
+        lambda steps, cpu: sum(steps) / cpu,
+    ):
+        shares = [figure(*profiled) / figure(*plain) - 1 for plain, profiled in measured]
+        yield "{:+.1%} ({:+.1%} to {:+.1%})".format(*tools.median_and_interval(shares))
 
 
 def slowdown(isolated):
-    """of a loop of about 2 s, live view on, as the pairs' median (95% interval): whole, undisturbed, and off the CPU"""
+    """of a 2 s loop, live view on, as the pairs' median (95% interval): whole, against neighbours, and off the CPU"""
     for tool in ("nbgpu", "nvitop"):
         for loop in LOOPS:
             yield loop, tool, *percent(isolated(pairs, tool, loop))
