@@ -233,7 +233,7 @@ def _phases(recording: Recording) -> list[Band]:
     """Those that are wide enough to see. Looking at even steps keeps the cost apart from the number of marks."""
     marks, duration = recording.marks, recording.duration_s
     count = len(marks)
-    steps = (bisect_left(marks.t, duration * step / 200, 0, count) - 1 for step in range(1, 201))
+    steps = (bisect_left(marks.t, duration * step / 200, 0, count) - 1 for step in range(1, 201 if count else 0))
     bands = []
     for at in dict.fromkeys(at for at in steps if at >= 0):
         start, end = marks.t[at], min(duration, marks.t[at + 1] if at + 1 < count else duration)
@@ -244,11 +244,13 @@ def _phases(recording: Recording) -> list[Band]:
 
 
 def _running(recording: Recording) -> list[tuple[float, str]]:
-    timeline, labels = recording.running, []
-    own = recording.source.cell if recording.source else None
-    for step in range(_HOVER_STEPS if timeline else 0):
-        t = recording.duration_s * (step + 0.5) / _HOVER_STEPS
-        at = bisect_left(timeline.t, t, 0, len(timeline))
-        for line in timeline.values[at].frames[-1:] if at < len(timeline) else ():
-            labels.append((round(t, 2), f"{line.place(own)}: {shorten(line.source.strip(), 50)}"))
-    return labels
+    timeline, duration = recording.running, recording.duration_s
+    own, count = recording.source.cell if recording.source else None, len(timeline)
+    times = [duration * (step + 0.5) / _HOVER_STEPS for step in range(_HOVER_STEPS)]
+    stacks = [timeline.values[at] for t in times if (at := bisect_left(timeline.t, t, 0, count)) < count]
+    labels = {
+        number: f"{line.place(own)}: {shorten(line.source.strip(), 50)}"
+        for number, stack in {stack.id: stack for stack in stacks}.items()
+        for line in stack.frames[-1:]
+    }
+    return [(round(t, 2), labels[stack.id]) for t, stack in zip(times, stacks, strict=False) if stack.id in labels]

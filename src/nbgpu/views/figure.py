@@ -101,7 +101,8 @@ def figure(chart: Chart) -> dict[str, Any]:
         layout["annotations"].append(_title(heat.TITLE, "left", 1))
         layout["hovermode"] = "closest"
     if chart.running and not chart.heat:
-        x, text = [t for t, _ in chart.running], [plain(label) for _, label in chart.running]
+        escaped = {label: plain(label) for label in {label for _, label in chart.running}}
+        x, text = [t for t, _ in chart.running], [escaped[label] for _, label in chart.running]
         unseen = {"mode": "lines", "line": {"width": 0}, "showlegend": False, "hovertemplate": "%{text}<extra></extra>"}
         data.append({"type": "scatter", "name": "line", "x": x, "y": [0] * len(x), "text": text, **unseen})
     if chart.simulated:

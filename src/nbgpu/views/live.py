@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from nbgpu.views.widget import LiveChart
 
 _EVERY_S = 0.5
-_CPU_SHARE = 0.003
+_CPU_SHARE = 0.002
 """Updates slow down so as to stay within this share of a core, which they take from the cell."""
 _VISIBLE_GROWTH = 0.001
 """About a pixel of the time axis. Until a run has grown by this share, only the figures above its chart change."""
@@ -81,12 +81,13 @@ class LiveView:
             self._widget.close()
 
     def update(self) -> None:
-        chart, card = self._chart_if_grown(), frontend.bundle(self._status())
+        chart, status = self._chart_if_grown(), self._status()
         if self._stopped.is_set():
             return
         if self._widget:
-            self._widget.show(card["text/html"], figure(chart) if chart else None)
+            self._widget.show(html.render(status), figure(chart) if chart else None)
         else:
+            card = frontend.bundle(status)
             self._picture = html.wrap(svg.image(chart)) if chart else self._picture
             self._slot.update({**card, "text/html": card["text/html"] + self._picture})
 
