@@ -76,7 +76,7 @@ def percent(measured):
 
 
 def slowdown(isolated):
-    """of a 1-2 s loop, live view on, as the pairs' median (95% interval): whole, against neighbours, and off the CPU"""
+    """of a 1-3 s loop, live view on, as the pairs' median (95% interval): whole, against neighbours, and off the CPU"""
     for tool in ("nbgpu", "nvitop"):
         for loop in LOOPS:
             yield loop, tool, *percent(isolated(pairs, tool, loop))
