@@ -11,6 +11,7 @@ import pytest
 from nbconvert import HTMLExporter
 
 import lab
+import nbgpu
 from nbgpu.views import plotly_js
 from support import FIXTURES
 
@@ -120,6 +121,17 @@ def test_colabs_output_works_in_a_sandboxed_iframe(chromium, sim, kernel, online
     else:
         assert frame.locator("img").is_visible()
     assert asked == [plotly_js.cdn_url()]
+
+
+def test_the_hover_line_is_one_grey_pixel_with_no_white_edge_to_glare_in_a_dark_theme(chromium, tmp_path):
+    nbgpu.load(FIXTURES / "recording-1.nbgpu").save(tmp_path / "a.html")
+    page = chromium.new_page(offline=True, color_scheme="dark")
+    page.goto((tmp_path / "a.html").as_uri())
+    page.locator(".nsewdrag").first.hover(force=True)
+    page.locator(".spikeline").first.wait_for(state="attached")
+    look = "lines => lines.map(line => getComputedStyle(line)).map(style => [style.stroke, style.strokeWidth])"
+    drawn = [line for line in page.locator(".spikeline").evaluate_all(look) if line[1] != "0px"]
+    assert [(colour != "rgb(255, 255, 255)", width) for colour, width in drawn] == [(True, "1px")]
 
 
 MARKUP = "<img src=x onerror=window.ran=1><a href=//x>$x^2$</a>%{y}</script>"

@@ -56,7 +56,7 @@ def figure(chart: Chart) -> dict[str, Any]:
             "gridcolor": GRID,
             "zeroline": False,
             "rangemode": "tozero",
-            "spikethickness": 1,
+            "spikethickness": -2,  # drawn at 1 px, without the white line 2 px wider that Plotly puts behind it
             "spikecolor": NEUTRAL,
         },
         "annotations": [_band_label(band) for band in chart.bands if band.label],
